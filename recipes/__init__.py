@@ -1,0 +1,1 @@
+"""Training scripts. Copy one and edit it: they use only public names."""

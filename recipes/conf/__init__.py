@@ -1,0 +1,1 @@
+"""Hydra configs, one folder for each recipe."""

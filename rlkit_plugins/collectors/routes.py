@@ -1,0 +1,131 @@
+"""The two ways to roll out: on plain tensors, or through TorchRL's ordinary interface."""
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.envs import EnvBase
+
+from rlkit_plugins.collectors.acting import Actor
+from rlkit_plugins.collectors.env_chain import EnvChain, has_tensor_level
+from rlkit_plugins.compact import FINAL, FinalObservations
+from rlkit_plugins.tensor_level import END_FLAGS, Key, Tensors, as_path, in_next, upload, with_rows
+
+
+def fits_tensor_route(env: EnvBase, actor: Actor) -> bool:
+    """Whether the env has a tensor level and the policy needs no more than that carries."""
+    return (
+        has_tensor_level(env)
+        and set(actor.in_keys) <= {*env.observation_keys, *END_FLAGS}
+        and not any(as_path(key)[0] == "next" for key in actor.out_keys)
+    )
+
+
+def _batch_ends(done: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the env and time of each step whose next observation the batch does not repeat."""
+    ends = done.reshape(done.shape[:2]).clone()
+    ends[:, -1] = True
+    env, time = ends.nonzero().unbind(1)
+    return env, time
+
+
+class TensorRoute:
+    """Keeps references to each step's tensors, and copies them once, into the batch."""
+
+    name = "tensor"
+
+    def __init__(
+        self, env: EnvBase, actor: Actor, device: torch.device, compact_keys: list[Key]
+    ) -> None:
+        self._chain, self._actor, self._device = EnvChain(env), actor, device
+        self._env_device, self._batch_size = env.device, env.batch_size
+        self._action_keys, self._observation_keys = env.action_keys, env.observation_keys
+        self._compact_keys = compact_keys
+        self._data: Tensors = {}
+
+    def reset(self) -> None:
+        no = torch.zeros(*self._batch_size, 1, dtype=torch.bool, device=self._env_device)
+        self._data = {**self._chain.reset(), **dict.fromkeys(END_FLAGS, no)}
+
+    def rollout(self, steps: int) -> TensorDictBase:
+        chain, actor, data = self._chain, self._actor, self._data
+        downloads = actor.device != self._env_device
+        acted_steps, outcomes = [], []
+        for _ in range(steps):
+            acted = actor(data)
+            if downloads:
+                actions = {key: acted[key].to(self._env_device) for key in self._action_keys}
+                outcome = chain.step({**data, **actions})
+            else:
+                outcome = chain.step(acted)
+            acted_steps.append(acted)
+            outcomes.append(outcome)
+            # As in TorchRL, a policy finds what it wrote at the step before.
+            data = dict(data if actor.plain else acted)
+            for key in self._observation_keys:
+                data[key] = outcome[key]
+            if outcome["done"].any():
+                rows = outcome["done"].nonzero()[:, 0]
+                for key, first in chain.reset(rows).items():
+                    data[key] = with_rows(outcome[key], rows, first)
+        self._data = data
+        return self._assemble(acted_steps, outcomes)
+
+    def _assemble(self, acted_steps: list[Tensors], outcomes: list[Tensors]) -> TensorDictBase:
+        def stack(steps: list[Tensors], key: Key) -> Tensor:
+            return upload(torch.stack([step[key] for step in steps], 1), self._device)
+
+        kept = [key for key in outcomes[0] if key not in self._compact_keys]
+        columns = {key: stack(acted_steps, key) for key in acted_steps[0] if key not in END_FLAGS}
+        columns.update({in_next(key): stack(outcomes, key) for key in kept})
+        columns.update({key: torch.zeros_like(columns["next", "done"]) for key in END_FLAGS})
+        batch = TensorDict(columns, (*self._batch_size, len(outcomes)), device=self._device)
+        if self._compact_keys:
+            env, time = _batch_ends(batch["next", "done"])
+            ends = list(zip(env.tolist(), time.tolist(), strict=True))
+            values = {
+                key: upload(torch.stack([outcomes[t][key][e] for e, t in ends]), self._device)
+                for key in self._compact_keys
+            }
+            batch.set_non_tensor(FINAL, FinalObservations(tuple(batch.shape), env, time, values))
+        return self._actor.finish(batch)
+
+
+class OrdinaryRoute:
+    """Steps any env with ``step_and_maybe_reset``."""
+
+    name = "ordinary"
+
+    def __init__(
+        self, env: EnvBase, actor: Actor, device: torch.device, compact_keys: list[Key]
+    ) -> None:
+        self._env, self._actor, self._device, self._compact_keys = env, actor, device, compact_keys
+        self._current = TensorDict()
+
+    def reset(self) -> None:
+        self._current = self._env.reset()
+
+    def _act(self, current: TensorDictBase) -> TensorDictBase:
+        actor = self._actor
+        env_device = self._env.device or torch.device("cpu")
+        if actor.plain:
+            inputs = {key: current[key] for key in actor.in_keys if key in current}
+            outputs = {k: x for k, x in actor(inputs).items() if x is not inputs.get(k)}
+            return current.update({key: x.to(env_device) for key, x in outputs.items()})
+        if actor.device == env_device:
+            return current.update(actor.policy(current))
+        return current.update(actor.policy(current.to(actor.device)).to(env_device))
+
+    def rollout(self, steps: int) -> TensorDictBase:
+        transitions = []
+        for _ in range(steps):
+            transition, self._current = self._env.step_and_maybe_reset(self._act(self._current))
+            transitions.append(transition)
+        batch = TensorDict.maybe_dense_stack(transitions, self._env.ndim).to(self._device)
+        private = [key for key in batch.keys(True) if as_path(key)[-1].startswith("_")]
+        if self._actor.plain:
+            batch = self._actor.finish(batch)
+        if self._compact_keys:
+            env, time = _batch_ends(batch["next", "done"])
+            values = {key: batch.pop(in_next(key))[env, time] for key in self._compact_keys}
+            batch.set_non_tensor(FINAL, FinalObservations(tuple(batch.shape), env, time, values))
+        return batch.exclude(*private, inplace=True)

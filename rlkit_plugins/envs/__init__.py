@@ -1,0 +1,7 @@
+"""Batched TorchRL envs over other libraries' simulators."""
+
+from rlkit_plugins.envs.atari import AtariEnv
+from rlkit_plugins.envs.factory import make_env
+from rlkit_plugins.envs.gym_vector import GymVectorEnv
+
+__all__ = ["AtariEnv", "GymVectorEnv", "make_env"]

@@ -1,0 +1,93 @@
+"""Builds the right adapter for an env id."""
+
+import difflib
+import importlib
+import importlib.util
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium as gym
+import torch
+from gymnasium.envs.registration import EnvSpec
+
+from rlkit_plugins.envs.atari import AtariEnv, import_ale
+from rlkit_plugins.envs.gym_vector import GymVectorEnv
+from rlkit_plugins.envs.simulator import SimulatorEnv
+from rlkit_plugins.errors import UsageError
+
+_ATARI_OPTIONS = frozenset(inspect.signature(AtariEnv.__init__).parameters)
+
+
+def make_env(
+    id: str,
+    num_envs: int = 1,
+    *,
+    wrappers: Sequence[Callable[[gym.Env], gym.Wrapper]] = (),
+    device: torch.device | str | None = None,
+    **options: Any,
+) -> SimulatorEnv:
+    """Return ``num_envs`` copies of the env that gymnasium knows as ``id``.
+
+    ``module:Name-v0`` imports ``module`` first. An Atari id gives an ``AtariEnv``, with
+    ``options`` on top of the id's own settings. Any other id, and an Atari one with ``wrappers``
+    or settings that only the single-game emulator has, gives a ``GymVectorEnv``; then ``options``
+    are the env's own arguments.
+    """
+    if num_envs < 1:
+        raise UsageError(f"num_envs={num_envs} must be at least 1.")
+    spec = find_spec(id)
+    if not wrappers and runs_on_atari_env(spec, options):
+        return AtariEnv(num_envs=num_envs, device=device, **{**spec.kwargs, **options})
+    # Native vector envs cannot reset one env alone, so they cannot give exact transitions.
+    options = {"vectorization_mode": "sync", **options}
+    try:
+        vector_env = gym.make_vec(spec, num_envs, wrappers=list(wrappers), **options)
+    except gym.error.DependencyNotInstalled as error:
+        raise UsageError(f"{id} needs a package that is missing. {error}") from error
+    except TypeError as error:
+        unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+        if unknown is None or unknown[1] not in options:
+            raise
+        raise UsageError(f"{id} has no option {unknown[1]!r}.") from error
+    return GymVectorEnv(vector_env, device=device)
+
+
+def runs_on_atari_env(spec: EnvSpec, options: dict[str, Any]) -> bool:
+    """Whether ``spec`` is an Atari game with settings that the vector emulator supports."""
+    if spec.entry_point != "ale_py.env:AtariEnv":
+        return False
+    settings = {**spec.kwargs, **options}
+    single_game_options = inspect.signature(import_ale().env.AtariEnv.__init__).parameters
+    for name in settings.keys() - _ATARI_OPTIONS - single_game_options.keys():
+        if name not in ("max_episode_steps", "vectorization_mode", "vector_kwargs"):
+            raise UsageError(f"{spec.id} has no option {name!r}.{_hint(name, _ATARI_OPTIONS)}")
+    return settings.keys() <= _ATARI_OPTIONS and isinstance(settings.get("frameskip", 4), int)
+
+
+def find_spec(id: str) -> EnvSpec:
+    """Look ``id`` up in gymnasium's registry."""
+    module, _, name = id.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+            raise UsageError(f"{id} names the module {module!r}, which is not found.") from error
+    if name not in gym.registry and (
+        name.startswith("ALE/") or "NoFrameskip" in name or importlib.util.find_spec("ale_py")
+    ):
+        import_ale()
+    if name in gym.registry:
+        return gym.registry[name]
+    if dropped := re.fullmatch(r"(\w+)Deterministic-v([04])", name):
+        sticky = " with repeat_action_probability=0" if dropped[2] == "4" else ""
+        raise UsageError(f"ale-py has dropped {name}. Use ALE/{dropped[1]}-v5{sticky}.")
+    raise UsageError(f"There is no env {name!r}.{_hint(name, gym.registry)}")
+
+
+def _hint(name: str, known: Any) -> str:
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

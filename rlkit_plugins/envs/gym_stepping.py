@@ -1,0 +1,146 @@
+"""Steps a gymnasium vector env so that no row is reset, or stepped, unless we ask for it."""
+
+import copy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.wrappers import vector as vector_wrappers
+
+from rlkit_plugins.envs.simulator import Arrays
+from rlkit_plugins.envs.spaces import ObservationCodec
+from rlkit_plugins.errors import UsageError
+
+
+class DirectStepper:
+    """Calls a ``SyncVectorEnv``'s own envs, which skips its autoreset, infos and copies."""
+
+    def __init__(self, vector_env: SyncVectorEnv, codec: ObservationCodec) -> None:
+        self.vector_env: VectorEnv = vector_env
+        self._envs, self._codec = vector_env.envs, codec
+
+    def reset(self, rows: list[int], seeds: list[int | None]) -> Arrays:
+        pairs = zip(rows, seeds, strict=True)
+        return self._codec.from_list([self._envs[row].reset(seed=seed)[0] for row, seed in pairs])
+
+    def step(self, actions: np.ndarray) -> tuple[Arrays, Any, Any, Any]:
+        # Envs check and compare Python ints much faster than numpy's.
+        each = actions.tolist() if actions.ndim == 1 and actions.dtype.kind == "i" else actions
+        results = [env.step(action) for env, action in zip(self._envs, each, strict=True)]
+        observations, reward, terminated, truncated, _ = zip(*results, strict=True)
+        return self._codec.from_list(observations), reward, terminated, truncated
+
+
+class MaskedStepper:
+    """Goes through the vector env's interface, and resets rows with a ``reset_mask``.
+
+    In next-step mode that reset comes before the autoreset would, and cancels it. In same-step
+    mode the env has already reset, so its first observation is held until it is asked for.
+    """
+
+    def __init__(self, vector_env: VectorEnv, codec: ObservationCodec, masks: bool) -> None:
+        self.vector_env, self._codec, self._masks = vector_env, codec, masks
+        self._same_step = _mode(vector_env) == AutoresetMode.SAME_STEP
+        self._held = np.zeros(vector_env.num_envs, bool)
+        self._first: Arrays = {}
+
+    def reset(self, rows: list[int], seeds: list[int | None]) -> Arrays:
+        mask = np.zeros_like(self._held)
+        mask[rows] = [
+            seed is not None or not self._held[row] for row, seed in zip(rows, seeds, strict=True)
+        ]
+        self._held[rows] = False
+        if mask.any():
+            if not (self._masks or mask.all()):
+                raise _cannot_reset_rows(self.vector_env)
+            options = None if mask.all() else {"reset_mask": mask}
+            batch, _ = self.vector_env.reset(seed=self._seed(rows, seeds), options=options)
+            self._first = self._codec.from_batch(batch)
+        return {key: value[rows] for key, value in self._first.items()}
+
+    def _seed(self, rows: list[int], seeds: list[int | None]) -> Any:
+        if _is_generic(self.vector_env):
+            given = dict(zip(rows, seeds, strict=True))
+            return [given.get(row) for row in range(len(self._held))]
+        return seeds[0]  # Other vector envs promise to take one number only.
+
+    def step(self, actions: np.ndarray) -> tuple[Arrays, Any, Any, Any]:
+        batch, reward, terminated, truncated, info = self.vector_env.step(actions)
+        observations = self._codec.from_batch(batch)
+        if self._same_step:
+            self._held = np.logical_or(terminated, truncated)
+            if self._held.any():
+                self._first = self._codec.from_batch(batch)
+                final = self._codec.from_list(list(info["final_obs"][self._held]))
+                for key, value in final.items():
+                    observations[key][self._held] = value
+        return observations, reward, terminated, truncated
+
+
+def make_stepper(vector_env: VectorEnv, codec: ObservationCodec) -> DirectStepper | MaskedStepper:
+    """Return the fastest stepper that is exact for ``vector_env``, or raise if none is."""
+    if type(vector_env) is SyncVectorEnv:
+        return DirectStepper(vector_env, codec)
+    same_step = _mode(vector_env) == AutoresetMode.SAME_STEP
+    if not same_step:
+        _check_for_broken_masks(vector_env)
+    masks = _is_generic(vector_env) or _honours_reset_mask(vector_env.unwrapped)
+    if masks or same_step:
+        return MaskedStepper(vector_env, codec, masks)
+    spec = copy.deepcopy(vector_env.spec)
+    if isinstance(vector_env, VectorWrapper) or spec is None or spec.entry_point is None:
+        raise _cannot_reset_rows(vector_env)
+    # gymnasium.make_vec picks such an env by default, so build the same one the exact way.
+    spec.kwargs["vectorization_mode"] = "sync"
+    vector_env.close()
+    return make_stepper(gym.make_vec(spec, vector_env.num_envs), codec)
+
+
+def _mode(vector_env: VectorEnv) -> AutoresetMode:
+    # The attribute comes first because several vector envs share one metadata dict per class.
+    default = vector_env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    return AutoresetMode(getattr(vector_env.unwrapped, "autoreset_mode", default))
+
+
+def _is_generic(vector_env: VectorEnv) -> bool:
+    return isinstance(vector_env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+
+
+def _check_for_broken_masks(vector_env: VectorEnv) -> None:
+    layer = vector_env
+    while isinstance(layer, VectorWrapper):
+        if isinstance(
+            layer, vector_wrappers.NormalizeObservation | vector_wrappers.NormalizeReward
+        ):
+            name = type(layer).__name__
+            raise UsageError(
+                f"gymnasium's vector {name} cannot reset one env alone. "
+                f"Use rlkit_plugins.transforms.{name} instead."
+            )
+        layer = layer.env
+    if isinstance(layer, AsyncVectorEnv) and not layer.shared_memory:
+        raise UsageError(
+            "An AsyncVectorEnv without shared memory still autoresets after a masked reset, which "
+            'invents a step. Pass it shared_memory=True or autoreset_mode="SameStep".'
+        )
+
+
+def _honours_reset_mask(vector_env: VectorEnv) -> bool:
+    """Try a reset of the first env, and see whether the others stay as they are."""
+    if vector_env.num_envs == 1:
+        return True
+    vector_env.reset()
+    before, *_ = vector_env.step(vector_env.action_space.sample())
+    before = copy.deepcopy(before)
+    after, _ = vector_env.reset(options={"reset_mask": np.arange(vector_env.num_envs) == 0})
+    others = [gym.vector.utils.iterate(vector_env.observation_space, x) for x in (before, after)]
+    return data_equivalence(*(list(rows)[1:] for rows in others), exact=True)
+
+
+def _cannot_reset_rows(vector_env: VectorEnv) -> UsageError:
+    return UsageError(
+        f"{type(vector_env.unwrapped).__name__} ignores reset_mask, so one env cannot be reset "
+        'alone. Make it with vectorization_mode="sync".'
+    )

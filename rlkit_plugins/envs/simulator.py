@@ -1,0 +1,115 @@
+"""The shell that makes a batch of host simulators a TorchRL ``EnvBase``."""
+
+import numpy as np
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import Categorical, Composite, TensorSpec, Unbounded
+from torchrl.envs import EnvBase
+
+from rlkit_plugins.seeding import derive_seeds
+from rlkit_plugins.tensor_level import END_FLAGS, Key, Tensors, upload, with_rows
+
+Arrays = dict[Key, np.ndarray]
+
+
+class SimulatorEnv(EnvBase):
+    """A subclass writes ``_reset_arrays`` and ``_step_arrays``, which return new arrays.
+
+    Nothing resets by itself: a step that ends an episode returns its final observation, and the
+    reset that follows returns the first one of the next.
+    """
+
+    def __init__(
+        self,
+        num_envs: int,
+        observations: dict[Key, TensorSpec],
+        action: TensorSpec,
+        device: torch.device | str | None,
+    ) -> None:
+        super().__init__(batch_size=(num_envs,), device=device or "cpu")
+        self.num_envs = num_envs
+        flags = {key: Categorical(2, (1,), dtype=torch.bool) for key in END_FLAGS}
+        self.full_observation_spec = self._batched(observations)
+        self.full_action_spec = self._batched({"action": action})
+        self.full_reward_spec = self._batched({"reward": Unbounded((1,))})
+        self.full_done_spec = self._batched(flags)
+        self.is_closed = False
+        self._seeds: list[int | None] = [None] * num_envs
+        self._latest: Tensors = {}
+
+    def _batched(self, specs: dict) -> Composite:
+        return Composite(specs).expand(self.batch_size).to(self.device)
+
+    def _reset_arrays(self, rows: list[int], seeds: list[int | None]) -> Arrays:
+        """Reset ``rows`` and return their observations."""
+        raise NotImplementedError
+
+    def _step_arrays(self, action: np.ndarray) -> tuple[Arrays, np.ndarray, np.ndarray, np.ndarray]:
+        """Return observations, then the reward, terminated and truncated, each ``[envs, 1]``."""
+        raise NotImplementedError
+
+    def render(self) -> np.ndarray | None:
+        """Return the first env as an ``[H, W, C]`` uint8 image, if it can be drawn."""
+        raise NotImplementedError
+
+    def _set_seed(self, seed: int | None) -> None:
+        """Give each env a stream of its own, from its next reset on."""
+        self._seeds = (
+            [None] * self.num_envs if seed is None else [*derive_seeds(self.num_envs, seed)]
+        )
+
+    def _tensors(self, arrays: Arrays) -> Tensors:
+        tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
+        device = self.device
+        if device is not None and device.type != "cpu":
+            tensors = {key: upload(tensor, device) for key, tensor in tensors.items()}
+        return tensors
+
+    def reset_tensors(self, rows: Tensor | None = None) -> Tensors:
+        index = list(range(self.num_envs)) if rows is None else rows.tolist()
+        seeds = [self._seeds[row] for row in index]
+        for row in index:
+            self._seeds[row] = None
+        return self._tensors(self._reset_arrays(index, seeds))
+
+    def step_tensors(self, data: Tensors) -> Tensors:
+        arrays, reward, terminated, truncated = self._step_arrays(data["action"].numpy(force=True))
+        arrays["reward"] = reward
+        arrays["terminated"] = terminated
+        arrays["truncated"] = truncated
+        arrays["done"] = terminated | truncated
+        return self._tensors(arrays)
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        partial = tensordict.get("_step", None)
+        if partial is not None and not partial.all():
+            raise NotImplementedError(
+                f"{type(self).__name__} steps all of its envs together, so it cannot honour a "
+                '"_step" mask. Roll out with break_when_any_done=False.'
+            )
+        action = tensordict.get("action")
+        if action.shape != self.full_action_spec["action"].shape:
+            raise ValueError(
+                f"The action has shape {list(action.shape)}, but the env takes "
+                f"{list(self.full_action_spec['action'].shape)}."
+            )
+        self._latest = self.step_tensors({"action": action})
+        return TensorDict(self._latest, self.batch_size, device=self.device)
+
+    def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: object) -> TensorDictBase:
+        if isinstance(seed := kwargs.get("seed"), int):
+            self._set_seed(seed)
+        mask = None if tensordict is None else tensordict.get("_reset", None)
+        if mask is None or not self._latest or mask.all():
+            self._latest = self.reset_tensors()
+        else:
+            rows = mask.reshape(-1).nonzero().squeeze(1).to(self.device)
+            fresh = self.reset_tensors(rows) if len(rows) else {}
+            # Transforms see every env, so those that go on keep their current observations.
+            self._latest = {
+                key: with_rows(full.to(self.device), rows, fresh[key]) if fresh else full
+                for key, full in self._latest.items()
+                if key != "reward" and key not in END_FLAGS
+            }
+        return TensorDict(self._latest, self.batch_size, device=self.device)

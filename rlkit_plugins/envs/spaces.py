@@ -1,0 +1,113 @@
+"""Translates between gymnasium's spaces and TorchRL's specs and keys."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torchrl.data import Binary, Bounded, Categorical, MultiCategorical, TensorSpec, Unbounded
+
+from rlkit_plugins.envs.simulator import Arrays
+from rlkit_plugins.errors import UsageError
+from rlkit_plugins.tensor_level import Key
+
+_RESERVED = ("action", "reward", "done", "terminated", "truncated", "next", "collector")
+
+
+def _dtype(space: Space) -> type[np.generic]:
+    """Networks take float32 and int64, whatever width the simulator uses; images stay uint8."""
+    if isinstance(space, spaces.Box) and space.dtype == np.uint8:
+        return np.uint8
+    return np.float32 if np.issubdtype(space.dtype, np.floating) else np.int64
+
+
+def to_spec(space: Space, role: str) -> TensorSpec:
+    """Return the spec of one env's ``space``. Discrete values count from 0, whatever ``start``."""
+    if isinstance(space, spaces.Discrete):
+        return Categorical(int(space.n))
+    if isinstance(space, spaces.MultiDiscrete):
+        return MultiCategorical(space.nvec.tolist())
+    if isinstance(space, spaces.MultiBinary):
+        return Binary(shape=space.shape, dtype=torch.int64)
+    if not isinstance(space, spaces.Box):
+        raise UsageError(
+            f"The {role} space {space} is not supported. Wrap the env so that it uses Box, "
+            "Discrete, MultiDiscrete or MultiBinary."
+        )
+    with np.errstate(over="ignore"):
+        low, high = (torch.tensor(b.astype(_dtype(space))) for b in (space.low, space.high))
+    if low.isinf().all() and high.isinf().all():
+        return Unbounded(space.shape, dtype=low.dtype)
+    # Sampling from a Bounded spec needs high - low to be finite.
+    limit = torch.finfo(low.dtype).max / 2 if low.is_floating_point() else None
+    if limit is not None:
+        low, high = low.clamp_min(-limit), high.clamp_max(limit)
+    return Bounded(low, high, space.shape, dtype=low.dtype)
+
+
+def _parts(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Space]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        inner = space.spaces
+        for name, part in inner.items() if isinstance(inner, dict) else enumerate(inner):
+            yield from _parts(part, (*path, name))
+    else:
+        yield path, space
+
+
+def _key(path: tuple[Any, ...], space: Space) -> Key:
+    if not path:
+        shape = space.shape or ()
+        is_image = space.dtype == np.uint8 and len(shape) == 3 and shape[-1] in (1, 3, 4)
+        return "pixels" if is_image else "observation"
+    names = tuple(f"observation_{name}" if isinstance(name, int) else name for name in path)
+    if names[0] in _RESERVED:
+        names = (f"observation_{names[0]}", *names[1:])
+    return names[0] if len(names) == 1 else names
+
+
+class ObservationCodec:
+    """Names an observation's parts, and copies them into arrays that match their specs.
+
+    A lone image is ``"pixels"`` and any other lone space ``"observation"``. A Dict keeps its keys.
+    """
+
+    def __init__(self, space: Space) -> None:
+        parts = [(_key(path, part), path, part) for path, part in _parts(space)]
+        self.specs = {key: to_spec(part, "observation") for key, _, part in parts}
+        self._parts = [
+            (key, path, _dtype(part), start if np.any(start := getattr(part, "start", 0)) else None)
+            for key, path, part in parts
+        ]
+
+    def from_list(self, observations: Sequence[Any]) -> Arrays:
+        """Convert one observation for each env."""
+        return self._convert(
+            lambda path: [_at(path, x) for x in observations] if path else observations
+        )
+
+    def from_batch(self, batch: Any) -> Arrays:
+        """Convert a vector env's observation."""
+        return self._convert(lambda path: _at(path, batch))
+
+    def _convert(self, pick: Callable[[tuple[Any, ...]], Any]) -> Arrays:
+        arrays = {}
+        for key, path, dtype, start in self._parts:
+            array = np.array(pick(path), dtype=dtype)
+            arrays[key] = array if start is None else array - start
+        return arrays
+
+
+def _at(path: tuple[Any, ...], value: Any) -> Any:
+    for name in path:
+        value = value[name]
+    return value
+
+
+def to_env_action(space: Space, action: np.ndarray) -> np.ndarray:
+    """Return a new batch of actions, ``[envs, ...]``, that lies inside ``space``."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return (action + space.start).astype(space.dtype, copy=False)
+    if isinstance(space, spaces.Box):
+        action = np.minimum(np.maximum(action, space.low), space.high)
+    return action.astype(space.dtype)

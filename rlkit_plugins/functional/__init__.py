@@ -1,0 +1,1 @@
+"""The maths, as pure functions of tensors. Nothing here imports more than torch."""

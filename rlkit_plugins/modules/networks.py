@@ -1,0 +1,140 @@
+"""Trunks, written for low overhead at small batch sizes."""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchrl.data import Categorical, MultiCategorical, TensorSpec
+
+from rlkit_plugins.errors import UsageError
+from rlkit_plugins.functional.pixels import frame_differences
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh_, "relu": torch.relu_}
+Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+
+
+def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
+    """Give ``layer`` orthogonal weights and zero biases."""
+    nn.init.orthogonal_(layer.weight, gain)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+class MLP(nn.Module):
+    """Linear layers of the given ``sizes``, input first, each followed by ``activation``."""
+
+    def __init__(self, sizes: Sequence[int], activation: str = "tanh") -> None:
+        super().__init__()
+        if activation not in ACTIVATIONS:
+            raise UsageError(f"activation={activation!r} must be one of {list(ACTIVATIONS)}.")
+        self.activation = ACTIVATIONS[activation]
+        self.out_features = sizes[-1]
+        for index, (inputs, outputs) in enumerate(pairwise(sizes)):
+            self.add_module(str(index), orthogonal(nn.Linear(inputs, outputs)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        # At a few envs, calling each layer as a module costs as much as its arithmetic.
+        for layer in self._modules.values():
+            features = self.activation(F.linear(features, layer.weight, layer.bias))  # type: ignore[union-attr, arg-type]
+        return features
+
+
+class VectorTrunk(nn.Module):
+    """An ``MLP`` over any number of observations, given their unbatched specs.
+
+    Discrete values become one-hot, bytes are scaled to 0..1, and all are flattened and joined.
+    """
+
+    def __init__(
+        self, specs: Sequence[TensorSpec], hidden: Sequence[int], activation: str = "tanh"
+    ) -> None:
+        super().__init__()
+        self.dims = [len(spec.shape) for spec in specs]
+        self.classes = [_classes(spec) for spec in specs]
+        inputs = sum(
+            spec.shape.numel() * (classes or 1)
+            for spec, classes in zip(specs, self.classes, strict=True)
+        )
+        self.mlp = MLP([inputs, *hidden], activation)
+        self.out_features = self.mlp.out_features
+
+    def forward(self, *observations: Tensor) -> Tensor:
+        parts = []
+        for value, dims, classes in zip(observations, self.dims, self.classes, strict=True):
+            batch = value.shape[: value.ndim - dims]
+            if classes:
+                value = value.unsqueeze(-1) == torch.arange(classes, device=value.device)
+            elif value.dtype == torch.uint8:
+                value = value / 255
+            parts.append(value.reshape(*batch, -1).float())
+        return self.mlp(torch.cat(parts, -1))
+
+
+def _classes(spec: TensorSpec) -> int | None:
+    if isinstance(spec, MultiCategorical):
+        return int(spec.nvec.max())
+    return spec.n if type(spec) is Categorical else None
+
+
+class ConvTrunk(nn.Module):
+    """ReLU convolutions and linear layers over uint8 stacks, ``[..., C, H, W]``.
+
+    Args:
+        shape: ``(C, H, W)``.
+        convolutions: the (filters, kernel size, stride) of each layer.
+        hidden: the sizes of the linear layers.
+        scale, offset: the network sees ``(pixels - offset) * scale``.
+        diff_frames: if above 1, it sees the frame differences of a stack of that many.
+        bf16: compute in bfloat16. Parameters and the result stay float32.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        convolutions: Sequence[Sequence[int]] = ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
+        hidden: Sequence[int] = (512,),
+        *,
+        scale: float = 1 / 255,
+        offset: int = 0,
+        diff_frames: int = 1,
+        bf16: bool = False,
+    ) -> None:
+        super().__init__()
+        self.scale, self.offset, self.diff_frames, self.bf16 = scale, offset, diff_frames, bf16
+        channels, height, width = shape
+        layers = []
+        for filters, kernel, stride in convolutions:
+            if min(height, width) < kernel:
+                raise UsageError(
+                    f"Images of shape {list(shape)} are down to {height}×{width} when they reach "
+                    f"a {kernel}×{kernel} convolution. Use larger images or smaller kernels."
+                )
+            layers.append(orthogonal(nn.Conv2d(channels, filters, kernel, stride)))
+            channels = filters
+            height, width = ((side - kernel) // stride + 1 for side in (height, width))
+        self.convolutions = nn.ModuleList(layers)
+        self.mlp = MLP([channels * height * width, *hidden], "relu")
+        self.out_features = self.mlp.out_features
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        images = pixels.reshape(-1, *pixels.shape[-3:])
+        if self.offset:
+            images = images.to(torch.int16) - self.offset
+        if self.diff_frames > 1:
+            images = frame_differences(images, self.diff_frames)
+        dtype = torch.bfloat16 if self.bf16 else torch.float32
+        features = images.to(dtype, memory_format=torch.channels_last)
+        with torch.autocast(pixels.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
+            for index, layer in enumerate(self.convolutions):
+                assert isinstance(layer, nn.Conv2d)
+                # Scaling the first weights instead of the pixels saves a pass over the batch.
+                weight = layer.weight * self.scale if index == 0 else layer.weight
+                features = F.conv2d(features, weight, layer.bias, layer.stride).relu_()
+            # Flattening in memory order needs no copy.
+            features = self.mlp(features.permute(0, 2, 3, 1).flatten(1))
+        return features.float().view(*pixels.shape[:-3], -1)

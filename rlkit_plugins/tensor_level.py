@@ -1,0 +1,88 @@
+"""The tensor level: how parts call each other without building a TensorDict.
+
+Data is a flat dict from TorchRL key to tensor, and dim 0 of every tensor counts envs ("rows").
+Where a call takes ``rows``, an int64 index, the data holds only those envs, in that order.
+A tensor that has been put into such a dict is never written to again.
+"""
+
+from collections.abc import Iterable
+from typing import Protocol, TypeAlias
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+Key: TypeAlias = str | tuple[str, ...]
+Tensors: TypeAlias = dict[Key, Tensor]
+
+END_FLAGS = ("done", "terminated", "truncated")
+END_OF_LIFE = "end-of-life"  # The name that TorchRL's EndOfLifeTransform uses.
+
+
+class TensorEnv(Protocol):
+    """An ``EnvBase`` with one batch dim that can be stepped on plain tensors."""
+
+    def reset_tensors(self, rows: Tensor | None = None) -> Tensors:
+        """Start new episodes, in finished envs or not, and return their first observations."""
+
+    def step_tensors(self, data: Tensors) -> Tensors:
+        """Apply the action in ``data``; return observations, reward and the three end flags."""
+
+
+class TensorTransform(Protocol):
+    """A ``Transform`` that can update plain tensors. Both calls add their results to ``data``."""
+
+    def reset_tensors(self, data: Tensors, rows: Tensor | None = None) -> None: ...
+
+    def step_tensors(self, data: Tensors, rows: Tensor | None = None) -> None: ...
+
+
+class TensorModule(Protocol):
+    """A network layer or loss whose ``forward`` can run on plain tensors."""
+
+    def forward_tensors(self, data: Tensors) -> Tensors:
+        """Return the outputs, leaving ``data`` as it is."""
+
+
+def offers(part: object, method: str, *, instead_of: Iterable[str]) -> bool:
+    """Whether ``part`` has the tensor-level ``method`` and it still means what the part does.
+
+    A subclass that overrides one of the TorchRL hooks ``instead_of`` has changed only the
+    ordinary route, so that is the route to take.
+    """
+    for cls in type(part).__mro__:
+        if method in vars(cls):
+            return True
+        if any(hook in vars(cls) for hook in instead_of):
+            return False
+    return False
+
+
+def as_path(key: Key) -> tuple[str, ...]:
+    return (key,) if isinstance(key, str) else key
+
+
+def in_next(key: Key) -> tuple[str, ...]:
+    return ("next", *as_path(key))
+
+
+def beside(key: Key, name: str) -> Key:
+    """Return the key called ``name`` in the same group as ``key``."""
+    group = as_path(key)[:-1]
+    return (*group, name) if group else name
+
+
+def leaves(tensordict: TensorDictBase) -> Tensors:
+    return dict(tensordict.items(include_nested=True, leaves_only=True))
+
+
+def with_rows(full: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    """Return a copy of ``full`` whose ``rows`` are replaced by ``values``."""
+    return full.index_copy(0, rows, values)
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """Move a tensor, as it is. Host data goes to a GPU through pinned memory, without waiting."""
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

@@ -1,0 +1,76 @@
+"""Every use of a private TorchRL or tensordict name, so that an upgrade has one file to check.
+
+The hooks that TorchRL asks subclasses to write (``_step``, ``_reset`` and so on) are implemented
+where they belong; calling them on someone else's object happens only here.
+"""
+
+from tensordict import TensorDictBase
+from tensordict.nn import ProbabilisticTensorDictModule, TensorDictModule, TensorDictSequential
+from torch import nn
+from torchrl.envs import Compose, EnvBase, Transform
+from torchrl.objectives import LossModule
+
+from rlkit_plugins.tensor_level import Key
+
+
+def container_of(transform: Transform) -> Transform | EnvBase | None:
+    """Return the ``Compose`` or env that directly holds ``transform``."""
+    reference = transform.__dict__.get("_container")
+    return None if reference is None else reference()
+
+
+def step_transform(
+    transform: Transform, current: TensorDictBase, outcome: TensorDictBase
+) -> TensorDictBase:
+    return transform._step(current, outcome)
+
+
+def reset_transform(
+    transform: Transform, request: TensorDictBase, first: TensorDictBase
+) -> TensorDictBase:
+    return transform._reset(request, first)
+
+
+def acts_outside_steps(transform: Transform) -> bool:
+    """Whether a transform needs hooks that only ``EnvBase``'s own stepping calls."""
+    kind = type(transform)
+    return transform.enable_inv_on_reset or any(
+        getattr(kind, hook) is not getattr(Transform, hook)
+        for hook in ("_post_step_mdp_hooks", "_reset_env_preprocess")
+    )
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def calls_module_plainly(module: TensorDictModule) -> bool:
+    """Whether ``module`` does no more than ``outputs = module.module(*inputs)``."""
+    return (
+        type(module).forward is TensorDictModule.forward
+        and type(module)._call_module is TensorDictModule._call_module
+        and module._kwargs is None
+        and module.method is None
+        and not (module.method_kwargs or module._get_kwargs)
+        and module.inplace is True
+    )
+
+
+def hides_outputs(sequence: TensorDictSequential) -> bool:
+    return bool(sequence._select_before_return)
+
+
+def has_own_generator(module: ProbabilisticTensorDictModule) -> bool:
+    return module._generator is not None or module._generator_key is not None
+
+
+def loss_mask_keys(loss: LossModule) -> tuple[Key, ...]:
+    """Return the keys whose ``False`` entries stock losses leave out of their means."""
+    return tuple(loss._loss_mask_keys())
+
+
+def flatten_transforms(transform: Transform) -> list[Transform]:
+    """Return the transforms inside any nesting of ``Compose``, in order."""
+    if type(transform) is not Compose:
+        return [transform]
+    return [leaf for child in transform.transforms for leaf in flatten_transforms(child)]

@@ -1,0 +1,130 @@
+"""The options of a run. None means "chosen from the env" unless the help says otherwise."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import Field, dataclass, field, fields, is_dataclass
+from typing import Any
+
+from rlkit_plugins.errors import UsageError
+
+Rule = tuple[str, Callable[[Any], bool]]
+POSITIVE: Rule = ("positive", lambda x: 0 < x < math.inf)
+NOT_NEGATIVE: Rule = ("zero or more", lambda x: 0 <= x < math.inf)
+FRACTION: Rule = ("from 0 to 1", lambda x: 0 <= x <= 1)
+
+
+def one_of(*choices: object) -> Rule:
+    return f"one of {', '.join(str(c).lower() for c in choices)}", lambda x: x in choices
+
+
+def option(default: Any, help: str, rule: Rule | None = None) -> Any:
+    metadata = {"help": help, "rule": rule}
+    if isinstance(default, list | dict):
+        return field(default_factory=default.copy, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+@dataclass
+class EnvConfig:
+    id: str | None = option(None, "a gymnasium id, or module:Name-v0 for your own")
+    num_envs: int | None = option(None, "copies that step together", POSITIVE)
+    options: dict[str, Any] = option({}, "the env's own arguments")
+    normalize_observation: bool | None = option(None, "running mean and deviation of vectors")
+    normalize_reward: bool | None = option(None, "divide by the deviation of the return")
+    reward_scale: float = option(1.0, "multiplies the reward that the learner sees", POSITIVE)
+    reward_clip: float | None = option(None, "limit on that reward; 0 is none", NOT_NEGATIVE)
+    crop: list[int] = option([0, 0, 0, 0], "pixels off the top, bottom, left, right")
+    image_size: list[int] = option([84, 84], "height and width after the crop")
+    grayscale: bool = option(True, "reduce images to one channel")
+    frames: int = option(4, "images in a stack", POSITIVE)
+    frame_padding: str = option("repeat", "fills a new stack", one_of("repeat", "zeros"))
+
+
+@dataclass
+class NetworkConfig:
+    hidden: list[int] | None = option(
+        None, "widths of the linear layers", ("positive", lambda sizes: all(n > 0 for n in sizes))
+    )
+    activation: str = option("tanh", "for vector observations", one_of("tanh", "relu"))
+    shared: bool | None = option(None, "one trunk for actor and critic")
+    log_std: float = option(0.0, "initial log deviation of continuous actions")
+    convolutions: list[Any] = option(
+        [[32, 8, 4], [64, 4, 2], [64, 3, 1]],
+        "[filters, kernel, stride] for each layer",
+        (
+            "a list of [filters, kernel, stride]",
+            lambda layers: all(isinstance(x, list) and len(x) == 3 and min(x) > 0 for x in layers),
+        ),
+    )
+    frame_diff: bool = option(False, "see differences between the stacked images")
+    pixel_scale: float = option(1 / 255, "the network sees (pixel - offset) * scale", POSITIVE)
+    pixel_offset: int = option(0, "see pixel_scale", ("from 0 to 255", lambda x: 0 <= x <= 255))
+
+
+@dataclass
+class EvalConfig:
+    every: int | None = option(
+        None, "steps between evaluations; a tenth of the run if null, never if 0", NOT_NEGATIVE
+    )
+    episodes: int = option(10, "episodes in each, one for each evaluation env", POSITIVE)
+    final_episodes: int = option(
+        20, "episodes behind eval_return", ("20 or more", lambda n: n >= 20)
+    )
+    max_steps: int = option(10_000, "episode limit for an env that has none", POSITIVE)
+    gif_steps: int = option(600, "the most steps in policy.gif; 0 writes none", NOT_NEGATIVE)
+
+
+@dataclass
+class RunConfig:
+    env: EnvConfig = field(default_factory=EnvConfig)
+    network: NetworkConfig = field(default_factory=NetworkConfig)
+    eval: EvalConfig = field(default_factory=EvalConfig)
+    total_steps: int | None = option(None, "env steps, rounded up to whole batches", POSITIVE)
+    target_return: float | None = option(None, "stop once an evaluation reaches this")
+    seed: int = option(
+        0, "seeds networks, actions and envs", ("from 0 to 2**32 - 1", lambda n: 0 <= n < 2**32)
+    )
+    run_dir: str | None = option(None, "the run folder; a new one under runs/ if null")
+    init_from: str | None = option(None, "a run or checkpoint whose policy to start from")
+    checkpoint_seconds: float = option(300.0, "time between checkpoints", POSITIVE)
+    device: str = option("auto", "auto, cpu, cuda or cuda:N")
+    compile: bool | str = option("auto", "compile the update", one_of("auto", True, False))
+    precision: str = option("auto", "of convolutional trunks", one_of("auto", "fp32", "bf16"))
+    threads: int | None = option(None, "torch threads for updates", POSITIVE)
+    gamma: float = option(0.99, "discount", FRACTION)
+
+
+@dataclass
+class PPOConfig(RunConfig):
+    rollout_length: int | None = option(None, "steps of each env in a batch", POSITIVE)
+    epochs: int | None = option(None, "passes over a batch", POSITIVE)
+    minibatch_size: int | None = option(None, "the most steps in one update", POSITIVE)
+    lr: float | None = option(None, "Adam's learning rate", NOT_NEGATIVE)
+    lr_end: float = option(0.0, "the share of lr left at the end; 1 keeps it", NOT_NEGATIVE)
+    clip: float | None = option(None, "PPO's epsilon", POSITIVE)
+    clip_end: float = option(1.0, "the share of clip left at the end", NOT_NEGATIVE)
+    gae_lambda: float = option(0.95, "GAE's lambda", FRACTION)
+    entropy_coeff: float | None = option(None, "weight of the entropy bonus", NOT_NEGATIVE)
+    value_coeff: float = option(0.5, "weight of the value loss", POSITIVE)
+    value_loss: str = option("l2", "smooth_l1 is Huber", one_of("l2", "l1", "smooth_l1"))
+    clip_value: float | None = option(None, "clips value changes; off if null", POSITIVE)
+    normalize_advantage: bool = option(True, "within each minibatch")
+    max_grad_norm: float | None = option(0.5, "clips the gradient; off if null", POSITIVE)
+    target_kl: float | None = option(None, "no more epochs past this KL; off if null", POSITIVE)
+
+
+def walk(config: Any, prefix: str = "") -> Iterator[tuple[str, Any, Field]]:
+    """Yield the dotted name, owner and field of every option."""
+    for item in fields(config):
+        value = getattr(config, item.name)
+        if is_dataclass(value):
+            yield from walk(value, f"{prefix}{item.name}.")
+        else:
+            yield prefix + item.name, config, item
+
+
+def check_ranges(config: RunConfig) -> None:
+    for name, owner, item in walk(config):
+        value, rule = getattr(owner, item.name), item.metadata.get("rule")
+        if value is not None and rule is not None and not rule[1](value):
+            raise UsageError(f"{name}={value} must be {rule[0]}.")

@@ -1,0 +1,77 @@
+"""Records one episode of a policy as a GIF."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torchrl.envs import TransformedEnv
+
+from rlkit_plugins.envs import make_env
+from rlkit_plugins.training.assembly import build_env, is_atari
+from rlkit_plugins.training.config import RunConfig
+from rlkit_plugins.training.evaluation import evaluation_options, playing
+
+_MOST_FRAMES_A_SECOND = 20
+_LONGEST_SIDE = 420
+
+
+def write_gif(
+    path: Path, config: RunConfig, training_env: TransformedEnv, policy: Any, seed: int
+) -> bool:
+    """Write the GIF at the env's own speed. Returns False if the env has no picture to give."""
+    if is_atari(config.env):
+        steps_a_second = 60 / config.env.options.get("frameskip", 4)
+    else:
+        metadata = training_env.base_env.vector_env.metadata
+        if "rgb_array" not in metadata.get("render_modes", ()):
+            return False
+        steps_a_second = metadata.get("render_fps") or _MOST_FRAMES_A_SECOND
+    stride = math.ceil(steps_a_second / _MOST_FRAMES_A_SECOND)
+    images = [_image(frame) for frame in _play(config, training_env, policy, seed, stride)]
+    duration = 1000 * stride / steps_a_second
+    images[0].save(
+        path, save_all=True, append_images=images[1:], duration=duration, loop=0, optimize=False
+    )
+    return True
+
+
+def _play(
+    config: RunConfig, training_env: TransformedEnv, policy: Any, seed: int, stride: int
+) -> Iterator[np.ndarray]:
+    assert config.env.id is not None
+    atari, options = is_atari(config.env), evaluation_options(config)
+    with ExitStack() as stack:
+        env = build_env(config, 1, **options, **({} if atari else {"render_mode": "rgb_array"}))
+        stack.callback(env.close)
+        env.load_state_dict(training_env.state_dict())
+        collector = stack.enter_context(playing(env, policy, 1, seed, greedy=not atari))
+        collector.reset()
+        shown = env.base_env
+        if atari:
+            # The policy's emulator gives small grey frames, so a twin replays its game in colour.
+            full_screen = {"size": (210, 160), "grayscale": False}
+            shown = make_env(config.env.id, 1, **{**config.env.options, **options, **full_screen})
+            stack.callback(shown.close)
+            shown.set_seed(seed)
+            shown.reset_tensors()
+        for step in range(config.eval.gif_steps):
+            if step % stride == 0:
+                yield shown.render()
+            batch = collector.rollout()
+            if batch["next", "done"].any():
+                return
+            if atari:
+                shown.step_tensors({"action": batch["action"][:, 0]})
+
+
+def _image(frame: np.ndarray) -> Image.Image:
+    image = Image.fromarray(frame)
+    if (side := max(image.size)) > _LONGEST_SIDE:
+        image = image.reduce(math.ceil(side / _LONGEST_SIDE))
+    image = image.quantize(method=Image.Quantize.FASTOCTREE)
+    zoom = _LONGEST_SIDE // max(image.size)
+    return image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)

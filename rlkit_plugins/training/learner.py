@@ -1,0 +1,146 @@
+"""One update step: loss, gradient, clipping and Adam."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor, nn
+
+from rlkit_plugins.capture import capture
+from rlkit_plugins.errors import UsageError
+from rlkit_plugins.functional.optimizers import adam_change, clip_factor
+from rlkit_plugins.tensor_level import Key, Tensors, leaves, offers, upload
+
+
+class Learner:
+    """Minimises the sum of a loss module's ``loss*`` outputs with Adam.
+
+    ``loss`` is ours or a stock one, already on its device. A step never reads back to the host,
+    and runs from the same code eagerly, compiled, or as a CUDA graph.
+
+    Args:
+        max_grad_norm: clip the length of the whole gradient to this.
+    """
+
+    def __init__(
+        self,
+        loss: nn.Module,
+        lr: float = 3e-4,
+        *,
+        max_grad_norm: float | None = None,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        compile: bool = False,
+        cuda_graph: bool = False,
+    ) -> None:
+        self.loss, self.max_grad_norm, self.betas, self.eps = loss, max_grad_norm, betas, eps
+        self._parameters = [p for p in loss.parameters() if p.requires_grad]
+        if not self._parameters:
+            raise UsageError("Learner: the loss has no parameters that require a gradient.")
+        if lr < 0 or (max_grad_norm is not None and max_grad_norm <= 0):
+            raise UsageError(
+                f"Learner: lr={lr} and max_grad_norm={max_grad_norm} must be positive."
+            )
+        self._sizes = [p.numel() for p in self._parameters]
+        first = self._parameters[0]
+        self.device = first.device
+        self._state = {
+            "mean": first.new_zeros(sum(self._sizes)),
+            "square": first.new_zeros(sum(self._sizes)),
+            "count": first.new_zeros((), dtype=torch.float64),
+            "lr": first.new_full((), lr, dtype=torch.float64),
+        }
+        self._direct = offers(loss, "forward_tensors", instead_of=["forward"])
+        self._update = capture(
+            self._update_once,
+            compile=compile,
+            cuda_graph=cuda_graph and self.device.type == "cuda",
+            fullgraph=self._direct,
+        )
+        self._names: tuple[str, ...] = ()
+        self._totals: Tensor | None = None
+        self._steps = 0
+
+    def set_lr(self, lr: float) -> None:
+        self._state["lr"].fill_(lr)
+
+    def _read(self, batch: TensorDictBase) -> Tensors:
+        keys = getattr(self.loss, "tensor_in_keys", None) if self._direct else None
+        found = leaves(batch) if keys is None else {k: batch.get(k) for k in keys if k in batch}
+        return {
+            key: upload(value.flatten(0, batch.ndim - 1), self.device)
+            for key, value in found.items()
+        }
+
+    def minibatches(self, batch: TensorDictBase, size: int) -> Iterator[Tensors]:
+        """Yield each step of ``batch`` once, shuffled, in equal parts of at most ``size``."""
+        data, steps = self._read(batch), batch.batch_size.numel()
+        order = torch.randperm(steps, device=self.device)
+        for index in order.tensor_split(math.ceil(steps / size)):
+            yield {
+                key: value.index_select(0, index) if isinstance(value, Tensor) else value[index]
+                for key, value in data.items()
+            }
+
+    def step(self, minibatch: Tensors | TensorDictBase) -> dict[str, Tensor]:
+        """Update once. Returns the loss's scalars and ``grad_norm``, still on the device."""
+        data = minibatch if isinstance(minibatch, dict) else self._read(minibatch)
+        ((names, values),) = self._update(data).items()
+        self._names = tuple(names)
+        self._totals = values if self._totals is None else self._totals + values
+        self._steps += 1
+        return dict(zip(names, values.unbind(), strict=True))
+
+    def _update_once(self, data: Tensors) -> Tensors:
+        outputs: dict[Key, Tensor]
+        if self._direct:
+            outputs = self.loss.forward_tensors(data)  # type: ignore[operator]
+        else:
+            outputs = dict(self.loss(TensorDict(data, next(iter(data.values())).shape[:1])).items())
+        scalars = {
+            str(name): value if value.ndim == 0 else value.mean()
+            for name, value in outputs.items()
+            if isinstance(value, Tensor)
+        }
+        first, *others = (value for name, value in scalars.items() if name.startswith("loss"))
+        gradients = torch.autograd.grad(
+            sum(others, first), self._parameters, allow_unused=True, materialize_grads=True
+        )
+        with torch.no_grad():
+            gradient = torch.cat([part.reshape(-1) for part in gradients])
+            scalars["grad_norm"] = norm = torch.linalg.vector_norm(gradient)
+            if self.max_grad_norm is not None:
+                gradient *= clip_factor(norm, self.max_grad_norm)
+            change = adam_change(gradient, **self._state, betas=self.betas, eps=self.eps)
+            for parameter, part in zip(self._parameters, change.split(self._sizes), strict=True):
+                parameter.sub_(part.view_as(parameter))
+            # One tensor, keyed by its names, is much cheaper to return from a graph than many.
+            return {tuple(scalars): torch.stack([value.detach() for value in scalars.values()])}
+
+    def read_stats(self) -> dict[str, float]:
+        """Return the means of what ``step`` returned since the last call, in one host read.
+
+        Raises:
+            FloatingPointError: a loss or gradient was NaN or infinite.
+        """
+        if self._totals is None:
+            return {}
+        stats = dict(zip(self._names, (self._totals / self._steps).tolist(), strict=True))
+        self._totals, self._steps = None, 0
+        checked = (name for name in stats if name.startswith("loss") or name == "grad_norm")
+        if bad := [name for name in checked if not math.isfinite(stats[name])]:
+            raise FloatingPointError(
+                f"{', '.join(bad)} became NaN or infinite. Check the env's observations and "
+                "rewards, or lower the learning rate."
+            )
+        return stats
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return Adam's state, flat in the order of the loss's parameters."""
+        return {name: value.clone() for name, value in self._state.items()}
+
+    def load_state_dict(self, state_dict: dict[str, Tensor]) -> None:
+        # In place, because a graph holds on to these tensors.
+        for name, value in self._state.items():
+            value.copy_(state_dict[name].view_as(value))

@@ -1,0 +1,32 @@
+"""Shows steps a second, the recent return and the time left."""
+
+import sys
+import time
+
+from tqdm import tqdm
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class Progress:
+    """A bar on a terminal, and a plain line now and then anywhere else."""
+
+    def __init__(self, total_steps: int) -> None:
+        self._total = total_steps
+        layout = "{percentage:3.0f}%|{bar}| {desc}"
+        self._bar = tqdm(total=total_steps, bar_format=layout, dynamic_ncols=True, disable=None)
+        self._last_line = time.monotonic()
+
+    def show(self, step: int, steps_per_second: float, recent_return: float | None) -> None:
+        left = tqdm.format_interval(max(0, self._total - step) / steps_per_second)
+        score = "-" if recent_return is None else f"{recent_return:.1f}"
+        text = f"{step:,} steps, {steps_per_second:,.0f} steps/s, return {score}, {left} left"
+        if not self._bar.disable:
+            self._bar.set_description_str(text, refresh=False)
+            self._bar.update(min(step, self._total) - self._bar.n)
+        elif time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            print(text, file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        self._bar.close()

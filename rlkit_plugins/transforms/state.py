@@ -1,0 +1,78 @@
+"""State whose shape is known only once data arrives."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rlkit_plugins.functional.statistics import merge_moments
+
+
+class LazyState(nn.Module):
+    """Buffers that start empty, follow ``.to(device)`` and load into a fresh instance."""
+
+    def store(self, name: str, value: Tensor) -> None:
+        """Copy ``value`` into a buffer: in place where it fits, as a CUDA graph may hold it."""
+        buffer = getattr(self, name)
+        if (buffer.shape, buffer.dtype, buffer.device) == (value.shape, value.dtype, value.device):
+            buffer.copy_(value.detach())
+        else:
+            # A tensor made in inference mode could not be updated outside it.
+            with torch.inference_mode(False):
+                setattr(self, name, value.detach().clone())
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        for name, buffer in list(self.named_buffers(recurse=False)):
+            if prefix + name in state:
+                self.store(name, state[prefix + name].to(buffer.device))
+        super()._load_from_state_dict(state, prefix, *args)
+
+
+class EnvRows(LazyState):
+    """One row of episode state for each env."""
+
+    values: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("values", torch.empty(0))
+
+    def read(self, rows: Tensor | None) -> Tensor:
+        return self.values if rows is None else self.values[rows]
+
+    def write(self, rows: Tensor | None, values: Tensor) -> None:
+        if rows is None:
+            self.store("values", values)
+        else:
+            self.values[rows] = values.detach()
+
+
+class RunningMoments(LazyState):
+    """The mean and variance of all samples so far, in float64."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.empty(0, dtype=torch.float64))
+        self.register_buffer("variance", torch.empty(0, dtype=torch.float64))
+
+    @property
+    def has_shape(self) -> bool:
+        return self.mean.numel() > 0
+
+    def allocate(self, shape: torch.Size, device: torch.device | None) -> None:
+        """Start at mean 0 and variance 1, unless there are statistics already."""
+        if not self.has_shape:
+            self.store("count", self.count.to(device))
+            self.store("mean", torch.zeros(shape, dtype=torch.float64, device=device))
+            self.store("variance", torch.ones(shape, dtype=torch.float64, device=device))
+
+    def update(self, samples: Tensor) -> None:
+        """Add ``samples``, ``[n, *shape]``."""
+        state = (self.count, self.mean, self.variance)
+        for old, new in zip(state, merge_moments(*state, samples.detach()), strict=True):
+            old.copy_(new)
