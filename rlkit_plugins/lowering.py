@@ -18,7 +18,7 @@ from tensordict.nn import (
     TensorDictSequential,
 )
 from torch import Tensor
-from torchrl.modules import IndependentNormal, OneHotCategorical
+from torchrl.modules import IndependentNormal, OneHotCategorical, SafeProbabilisticModule
 
 from rlkit_plugins import torchrl_private
 from rlkit_plugins.functional import distributions
@@ -28,6 +28,7 @@ Stage = Callable[[Tensors, torch.Size], None]
 """Adds a module's outputs to the data, given the data and its batch size."""
 
 _SEQUENCES = (TensorDictSequential.forward, ProbabilisticTensorDictSequential.forward)
+_DISTRIBUTIONS = (ProbabilisticTensorDictModule.forward, SafeProbabilisticModule.forward)
 _FAMILIES: dict[type, tuple[tuple[str, ...], distributions.Family]] = {
     torch.distributions.Categorical: (("logits",), distributions.CATEGORICAL),
     OneHotCategorical: (("logits",), distributions.ONE_HOT),
@@ -121,7 +122,7 @@ def lower_head(module: Any) -> ActionHead | None:
     """Describe ``module``, or return None if it is anything but a plain known distribution."""
     if (
         not isinstance(module, ProbabilisticTensorDictModule)
-        or type(module).forward is not ProbabilisticTensorDictModule.forward
+        or type(module).forward not in _DISTRIBUTIONS
         or type(module).get_dist is not ProbabilisticTensorDictModule.get_dist
         or module.distribution_class not in _FAMILIES
         or module.distribution_kwargs

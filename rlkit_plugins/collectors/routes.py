@@ -63,8 +63,8 @@ class TensorRoute:
             data = dict(data if actor.plain else acted)
             for key in self._observation_keys:
                 data[key] = outcome[key]
-            if outcome["done"].any():
-                rows = outcome["done"].nonzero()[:, 0]
+            if (ended := outcome["done"].nonzero()).numel():
+                rows = ended.select(1, 0)
                 for key, first in chain.reset(rows).items():
                     data[key] = with_rows(outcome[key], rows, first)
         self._data = data

@@ -1,5 +1,7 @@
 """Gradient clipping and Adam on one flat vector, with no host reads."""
 
+import math
+
 from torch import Tensor
 
 
@@ -25,6 +27,7 @@ def adam_change(
     mean.lerp_(gradient, 1 - betas[0])
     square.mul_(betas[1]).addcmul_(gradient, gradient, value=1 - betas[1])
     # Both bias corrections go into two scalars, which saves passes over the vectors.
-    root = (1 - betas[1] ** count).sqrt()
-    step_size = lr * root / (1 - betas[0] ** count)
+    first, second = (-(count * math.log(beta or 1e-30)).expm1() for beta in betas)
+    root = second.sqrt()
+    step_size = lr * root / first
     return (mean / square.sqrt().add_(root * eps)).mul_(step_size)

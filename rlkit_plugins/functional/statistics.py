@@ -13,7 +13,7 @@ def merge_moments(
     """
     added_variance, added_mean = torch.var_mean(samples.to(mean.dtype), dim=0, correction=0)
     total = count + samples.shape[0]
-    kept = count / total
+    kept = count.to(mean.dtype) / total
     shift = mean - added_mean
     kept_shift = shift * kept
     # The last term is kept * (1 - kept) * shift ** 2.

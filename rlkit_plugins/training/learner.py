@@ -48,8 +48,9 @@ class Learner:
         self._state = {
             "mean": first.new_zeros(sum(self._sizes)),
             "square": first.new_zeros(sum(self._sizes)),
-            "count": first.new_zeros((), dtype=torch.float64),
-            "lr": first.new_full((), lr, dtype=torch.float64),
+            # Not float64: torch.compile takes such a scalar for a Python float, and drops updates.
+            "count": first.new_zeros((), dtype=torch.int64),
+            "lr": first.new_full((), lr, dtype=torch.float32),
         }
         self._direct = offers(loss, "forward_tensors", instead_of=["forward"])
         self._update = capture(

@@ -56,7 +56,7 @@ class RunningMoments(LazyState):
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("mean", torch.empty(0, dtype=torch.float64))
         self.register_buffer("variance", torch.empty(0, dtype=torch.float64))
 
