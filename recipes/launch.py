@@ -34,7 +34,7 @@ def launch(train: Callable[[Any], object], schema: type, name: str, default_pres
         return
     options = [option for option, _, _ in walk(schema())]
     try:
-        arguments = [_for_hydra(argument, options) for argument in arguments]
+        arguments = [_for_hydra(argument, options, list(presets)) for argument in arguments]
     except UsageError as error:
         sys.exit(f"error: {error}")
     if not any(re.match(r"\+*(preset|env|env\.id)=|-cn|--config-name", a) for a in arguments):
@@ -68,7 +68,7 @@ def _to_config(composed: DictConfig, schema: type) -> Any:
     return config
 
 
-def _for_hydra(argument: str, options: list[str]) -> str:
+def _for_hydra(argument: str, options: list[str], presets: list[str]) -> str:
     """Respell an override as people type it into what Hydra's grammar takes."""
     key, equals, value = argument.partition("=")
     if not equals or not key[:1].isalpha() or key.startswith("hydra"):
@@ -81,6 +81,8 @@ def _for_hydra(argument: str, options: list[str]) -> str:
         nearest = ending or difflib.get_close_matches(key, known, n=1)
         hint = f"Did you mean {nearest[0]}?" if nearest else "--help lists them."
         raise UsageError(f"There is no option {key!r}. {hint}")
+    if key == "preset" and not {*value.split(",")} <= {*presets, "null"}:
+        raise UsageError(f"There is no preset {value!r}. The presets are {', '.join(presets)}.")
     if key in _PATHS and value != "null" and value[:1] not in ("'", '"'):
         escaped = re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + (m[2] and "\\'"), value)
         return f"{key}='{escaped}'"

@@ -4,6 +4,7 @@ In a full batch, ``("next", key)`` repeats ``key`` one step later, except where 
 batch ends. A compact batch drops those entries and keeps only the exceptions.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tensordict import TensorDictBase
@@ -12,6 +13,10 @@ from torch import Tensor
 from rlkit_plugins.tensor_level import Tensors, in_next
 
 FINAL = ("collector", "final")
+TRAJECTORY_IDS = ("collector", "traj_ids")
+
+NextAt = Callable[[Tensor, Tensor], Tensors]
+"""Returns the observations that came after the steps at the given env and time indices."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,9 +24,10 @@ class FinalObservations:
     """The next observations that the following step does not hold.
 
     Entry ``i`` of each of ``values`` comes after step ``time[i]`` of env ``env[i]``.
+    ``trajectories`` are the batch's ids, which show whether it is still in that order.
     """
 
-    batch_size: tuple[int, ...]
+    trajectories: Tensor
     env: Tensor
     time: Tensor
     values: Tensors
@@ -33,10 +39,22 @@ class FinalObservations:
         return after
 
 
+def keep_final_observations(batch: TensorDictBase, next_at: NextAt) -> None:
+    """Complete a batch that has no observations under ``"next"`` as a compact one."""
+    ends = batch["next", "done"].reshape(batch.batch_size).clone()
+    ends[:, -1] = True
+    env, time = ends.nonzero().unbind(1)
+    final = FinalObservations(batch[TRAJECTORY_IDS].clone(), env, time, next_at(env, time))
+    batch.set_non_tensor(FINAL, final)
+
+
 def final_observations(batch: TensorDictBase) -> FinalObservations | None:
     """Return what a compact batch keeps apart, or None for a full batch."""
     final = batch.get_non_tensor(FINAL, None)
-    if final is not None and getattr(final, "batch_size", None) != tuple(batch.batch_size):
+    if final is not None and not (
+        isinstance(final, FinalObservations)
+        and final.trajectories.equal(batch[TRAJECTORY_IDS].to(final.trajectories.device))
+    ):
         raise ValueError(
             "This compact batch has been sliced or reshaped, so its final observations no longer "
             "line up. Estimate advantages, or call expand_batch, before doing that."

@@ -108,7 +108,7 @@ class Actor:
 
     def __call__(self, data: Tensors) -> Tensors:
         """Return ``data`` and the policy's outputs. What the policy read is on its device."""
-        inputs = {key: data[key] for key in self.in_keys if key in data} if self.plain else data
+        inputs = {key: data[key] for key in self.in_keys} if self.plain else data
         if self._uploads:
             inputs = {key: upload(value, self.device) for key, value in inputs.items()}
         return {**data, **inputs, **self._run(inputs)}

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from tensordict.nn import TensorDictModuleBase
 from torch import Tensor, nn
 from torchrl.collectors import BaseCollector
 from torchrl.envs import EnvBase, ExplorationType, set_exploration_type
@@ -14,10 +13,11 @@ from torchrl.modules import RandomPolicy
 
 from rlkit_plugins.collectors.acting import Actor
 from rlkit_plugins.collectors.routes import OrdinaryRoute, TensorRoute, fits_tensor_route
+from rlkit_plugins.compact import TRAJECTORY_IDS, keep_final_observations
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.tensor_level import Key, as_path
 
-Policy = TensorDictModuleBase | Callable[[TensorDictBase], TensorDictBase]
+Policy = Callable[[TensorDictBase], TensorDictBase]
 
 
 class RolloutCollector(BaseCollector):
@@ -83,6 +83,7 @@ class RolloutCollector(BaseCollector):
         self.total_frames = int(total_frames)
         self.exploration_type, self.postproc = exploration_type, postproc
         self._steps, self._num_threads = self.frames_per_batch // envs, num_threads
+        self._compact = compact
         self._frames, self._iter = 0, -1
         self._trajectories: Tensor | None = None
 
@@ -120,13 +121,15 @@ class RolloutCollector(BaseCollector):
             torch.set_num_threads(self._num_threads)
         try:
             with torch.no_grad(), set_exploration_type(self.exploration_type):
-                batch = self._route.rollout(self._steps)
+                batch, next_at = self._route.rollout(self._steps)
         finally:
             if self._num_threads is not None:
                 torch.set_num_threads(threads)
         self._frames += self.frames_per_batch
         self._iter += 1
-        batch.set(("collector", "traj_ids"), self._trajectory_ids(batch))
+        batch.set(TRAJECTORY_IDS, self._trajectory_ids(batch))
+        if self._compact:
+            keep_final_observations(batch, next_at)
         return batch.refine_names(..., "time")
 
     def _trajectory_ids(self, batch: TensorDictBase) -> Tensor:

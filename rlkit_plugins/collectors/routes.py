@@ -7,8 +7,12 @@ from torchrl.envs import EnvBase
 
 from rlkit_plugins.collectors.acting import Actor
 from rlkit_plugins.collectors.env_chain import EnvChain, has_tensor_level
-from rlkit_plugins.compact import FINAL, FinalObservations
+from rlkit_plugins.compact import NextAt
+from rlkit_plugins.errors import UsageError
 from rlkit_plugins.tensor_level import END_FLAGS, Key, Tensors, as_path, in_next, upload, with_rows
+
+Rollout = tuple[TensorDictBase, NextAt]
+"""A batch without the compact keys under ``"next"``, and the way to look those up."""
 
 
 def fits_tensor_route(env: EnvBase, actor: Actor) -> bool:
@@ -18,14 +22,6 @@ def fits_tensor_route(env: EnvBase, actor: Actor) -> bool:
         and set(actor.in_keys) <= {*env.observation_keys, *END_FLAGS}
         and not any(as_path(key)[0] == "next" for key in actor.out_keys)
     )
-
-
-def _batch_ends(done: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the env and time of each step whose next observation the batch does not repeat."""
-    ends = done.reshape(done.shape[:2]).clone()
-    ends[:, -1] = True
-    env, time = ends.nonzero().unbind(1)
-    return env, time
 
 
 class TensorRoute:
@@ -46,7 +42,7 @@ class TensorRoute:
         no = torch.zeros(*self._batch_size, 1, dtype=torch.bool, device=self._env_device)
         self._data = {**self._chain.reset(), **dict.fromkeys(END_FLAGS, no)}
 
-    def rollout(self, steps: int) -> TensorDictBase:
+    def rollout(self, steps: int) -> Rollout:
         chain, actor, data = self._chain, self._actor, self._data
         downloads = actor.device != self._env_device
         acted_steps, outcomes = [], []
@@ -70,7 +66,7 @@ class TensorRoute:
         self._data = data
         return self._assemble(acted_steps, outcomes)
 
-    def _assemble(self, acted_steps: list[Tensors], outcomes: list[Tensors]) -> TensorDictBase:
+    def _assemble(self, acted_steps: list[Tensors], outcomes: list[Tensors]) -> Rollout:
         def stack(steps: list[Tensors], key: Key) -> Tensor:
             return upload(torch.stack([step[key] for step in steps], 1), self._device)
 
@@ -79,15 +75,15 @@ class TensorRoute:
         columns.update({in_next(key): stack(outcomes, key) for key in kept})
         columns.update({key: torch.zeros_like(columns["next", "done"]) for key in END_FLAGS})
         batch = TensorDict(columns, (*self._batch_size, len(outcomes)), device=self._device)
-        if self._compact_keys:
-            env, time = _batch_ends(batch["next", "done"])
+
+        def next_at(env: Tensor, time: Tensor) -> Tensors:
             ends = list(zip(env.tolist(), time.tolist(), strict=True))
-            values = {
+            return {
                 key: upload(torch.stack([outcomes[t][key][e] for e, t in ends]), self._device)
                 for key in self._compact_keys
             }
-            batch.set_non_tensor(FINAL, FinalObservations(tuple(batch.shape), env, time, values))
-        return self._actor.finish(batch)
+
+        return self._actor.finish(batch), next_at
 
 
 class OrdinaryRoute:
@@ -108,14 +104,17 @@ class OrdinaryRoute:
         actor = self._actor
         env_device = self._env.device or torch.device("cpu")
         if actor.plain:
-            inputs = {key: current[key] for key in actor.in_keys if key in current}
+            if missing := [key for key in actor.in_keys if key not in current]:
+                given = self._env.observation_keys
+                raise UsageError(f"The policy reads {missing[0]!r}, but the env gives {given}.")
+            inputs = {key: current[key] for key in actor.in_keys}
             outputs = {k: x for k, x in actor(inputs).items() if x is not inputs.get(k)}
             return current.update({key: x.to(env_device) for key, x in outputs.items()})
         if actor.device == env_device:
             return current.update(actor.policy(current))
         return current.update(actor.policy(current.to(actor.device)).to(env_device))
 
-    def rollout(self, steps: int) -> TensorDictBase:
+    def rollout(self, steps: int) -> Rollout:
         transitions = []
         for _ in range(steps):
             transition, self._current = self._env.step_and_maybe_reset(self._act(self._current))
@@ -124,8 +123,8 @@ class OrdinaryRoute:
         private = [key for key in batch.keys(True) if as_path(key)[-1].startswith("_")]
         if self._actor.plain:
             batch = self._actor.finish(batch)
-        if self._compact_keys:
-            env, time = _batch_ends(batch["next", "done"])
-            values = {key: batch.pop(in_next(key))[env, time] for key in self._compact_keys}
-            batch.set_non_tensor(FINAL, FinalObservations(tuple(batch.shape), env, time, values))
-        return batch.exclude(*private, inplace=True)
+        dropped = {key: batch.pop(in_next(key)) for key in self._compact_keys}
+        return (
+            batch.exclude(*private, inplace=True),
+            lambda env, time: {key: value[env, time] for key, value in dropped.items()},
+        )

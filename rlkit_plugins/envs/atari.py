@@ -7,11 +7,11 @@ from types import ModuleType
 
 import numpy as np
 import torch
-from torchrl.data import Bounded, Categorical
+from torchrl.data import Bounded, Categorical, TensorSpec
 
 from rlkit_plugins.envs.simulator import Arrays, SimulatorEnv
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.tensor_level import END_OF_LIFE
+from rlkit_plugins.tensor_level import END_OF_LIFE, Key
 
 
 def import_ale() -> ModuleType:
@@ -102,10 +102,10 @@ class AtariEnv(SimulatorEnv):
         if offered.size == 0 or offered.min() < 0 or offered.max() >= choices:
             raise UsageError(f"AtariEnv: actions={actions} must be from 0 to {choices - 1}.")
         frame_shape = (*size, 1 if grayscale else 3)
-        specs = {"pixels": Bounded(0, 255, frame_shape, dtype=torch.uint8)}
+        specs: dict[Key, TensorSpec] = {"pixels": Bounded(0, 255, frame_shape, dtype=torch.uint8)}
         if life_loss:
             specs[END_OF_LIFE] = Categorical(2, (1,), dtype=torch.bool)
-        super().__init__(num_envs, {**specs}, Categorical(len(offered)), device)
+        super().__init__(num_envs, specs, Categorical(len(offered)), device)
         self._emulator = emulator
         self._offered = offered
         self._frame_shape = frame_shape

@@ -63,7 +63,16 @@ def runs_on_atari_env(spec: EnvSpec, options: dict[str, Any]) -> bool:
     for name in settings.keys() - _ATARI_OPTIONS - single_game_options.keys():
         if name not in ("max_episode_steps", "vectorization_mode", "vector_kwargs"):
             raise UsageError(f"{spec.id} has no option {name!r}.{_hint(name, _ATARI_OPTIONS)}")
-    return settings.keys() <= _ATARI_OPTIONS and isinstance(settings.get("frameskip", 4), int)
+    needs_single = sorted(settings.keys() - _ATARI_OPTIONS)
+    if not isinstance(settings.get("frameskip", 4), int):
+        needs_single.append("a random frameskip")
+    needs_vector = sorted((settings.keys() & _ATARI_OPTIONS) - single_game_options.keys())
+    if needs_single and needs_vector:
+        raise UsageError(
+            f"{spec.id}: {needs_single[0]} needs ale-py's single-game env, so it cannot be "
+            f"combined with {needs_vector[0]}, an option of the vector emulator."
+        )
+    return not needs_single
 
 
 def find_spec(id: str) -> EnvSpec:

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector.utils import iterate
 from gymnasium.wrappers import vector as vector_wrappers
 
 from rlkit_plugins.envs.simulator import Arrays
@@ -135,8 +136,8 @@ def _honours_reset_mask(vector_env: VectorEnv) -> bool:
     before, *_ = vector_env.step(vector_env.action_space.sample())
     before = copy.deepcopy(before)
     after, _ = vector_env.reset(options={"reset_mask": np.arange(vector_env.num_envs) == 0})
-    others = [gym.vector.utils.iterate(vector_env.observation_space, x) for x in (before, after)]
-    return data_equivalence(*(list(rows)[1:] for rows in others), exact=True)
+    old, new = (list(iterate(vector_env.observation_space, x))[1:] for x in (before, after))
+    return data_equivalence(old, new, exact=True)
 
 
 def _cannot_reset_rows(vector_env: VectorEnv) -> UsageError:

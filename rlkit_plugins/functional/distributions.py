@@ -44,7 +44,7 @@ def categorical_log_prob_and_entropy(action: Tensor, logits: Tensor) -> tuple[Te
 def gaussian_log_prob_and_entropy(
     action: Tensor, loc: Tensor, scale: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Return log p(action) and the entropy, both ``[...]``, of a diagonal ``[..., dims]`` normal."""
+    """Return log p(action) and the entropy, both ``[...]``, for ``loc`` ``[..., dims]``."""
     if action.shape != loc.shape:
         raise ValueError(
             f"Actions have shape {list(action.shape)}, but their means have {list(loc.shape)}."

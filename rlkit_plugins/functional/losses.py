@@ -14,7 +14,7 @@ DISTANCES: dict[str, Callable[..., Tensor]] = {
 
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, epsilon: Tensor) -> tuple[Tensor, Tensor]:
-    """Return PPO's gain min(r A, clip(r, 1 ± ε) A) (Schulman et al. 2017) and where r is clipped."""
+    """Return the gain min(r A, clip(r, 1 ± ε) A) of Schulman et al. 2017, and where r clips."""
     clipped = ratio.clamp(1 - epsilon, 1 + epsilon)
     return torch.minimum(ratio * advantage, clipped * advantage), clipped != ratio
 

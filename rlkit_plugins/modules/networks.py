@@ -93,6 +93,8 @@ class ConvTrunk(nn.Module):
         bf16: compute in bfloat16. Parameters and the result stay float32.
     """
 
+    mixing: Tensor
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -105,8 +107,14 @@ class ConvTrunk(nn.Module):
         bf16: bool = False,
     ) -> None:
         super().__init__()
-        self.scale, self.offset, self.diff_frames, self.bf16 = scale, offset, diff_frames, bf16
+        self.offset, self.bf16 = offset, bf16
         channels, height, width = shape
+        if channels % diff_frames:
+            raise UsageError(f"{channels} channels are not a stack of {diff_frames} frames.")
+        # Scaling and differencing are linear in the channels. Applied to the first layer's weights
+        # they give the same function and gradients, with no pass over the batch.
+        mixing = frame_differences(torch.eye(channels), diff_frames, scale, dim=-2)
+        self.register_buffer("mixing", mixing)
         layers = []
         for filters, kernel, stride in convolutions:
             if min(height, width) < kernel:
@@ -123,17 +131,16 @@ class ConvTrunk(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         images = pixels.reshape(-1, *pixels.shape[-3:])
-        if self.offset:
-            images = images.to(torch.int16) - self.offset
-        if self.diff_frames > 1:
-            images = frame_differences(images, self.diff_frames)
         dtype = torch.bfloat16 if self.bf16 else torch.float32
-        features = images.to(dtype, memory_format=torch.channels_last)
+        features = images.to(dtype, memory_format=torch.channels_last, copy=True)
+        if self.offset:
+            features.sub_(self.offset)
         with torch.autocast(pixels.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
             for index, layer in enumerate(self.convolutions):
                 assert isinstance(layer, nn.Conv2d)
-                # Scaling the first weights instead of the pixels saves a pass over the batch.
-                weight = layer.weight * self.scale if index == 0 else layer.weight
+                weight: Tensor = layer.weight
+                if index == 0:
+                    weight = (weight.movedim(1, -1) @ self.mixing).movedim(-1, 1)
                 features = F.conv2d(features, weight, layer.bias, layer.stride).relu_()
             # Flattening in memory order needs no copy.
             features = self.mlp(features.permute(0, 2, 3, 1).flatten(1))

@@ -40,7 +40,8 @@ class ActorCritic(nn.Module):
         actor: a stock ``ProbabilisticActor``, for losses.
         critic: writes ``"state_value"``, for losses and value estimators.
         policy: for collectors. It writes the action and its log-probability, and the value too
-            where the shared trunk makes that nearly free.
+            where the shared trunk makes that nearly free. TorchRL's own ``GAE`` rejects such a
+            batch, so collect with ``actor`` for that.
     """
 
     actor: ProbabilisticActor

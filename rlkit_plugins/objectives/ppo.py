@@ -86,7 +86,8 @@ class FusedPPOLoss(ClipPPOLoss):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         if self.tensor_keys.advantage not in tensordict:
-            tensordict = tensordict.copy()
+            # Stock estimators fail on a batch that has values but no next values.
+            tensordict = tensordict.exclude(self.tensor_keys.value).copy()
             self.value_estimator(tensordict)
         data = {key: tensordict.get(key) for key in self.tensor_in_keys if key in tensordict}
         results, log_ratio, value = self._compute(data, tensordict.batch_size)

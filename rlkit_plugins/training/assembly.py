@@ -23,7 +23,6 @@ from rlkit_plugins.transforms import (
 
 
 def is_atari(config: EnvConfig) -> bool:
-    assert config.id is not None
     return runs_on_atari_env(find_spec(config.id), config.options)
 
 
@@ -43,7 +42,6 @@ def image_key(env: EnvBase) -> Key | None:
 def build_env(config: RunConfig, num_envs: int | None = None, **options: Any) -> TransformedEnv:
     """Return the seeded env with its transforms. ``options`` override ``config.env.options``."""
     settings = config.env
-    assert settings.id is not None and settings.num_envs is not None
     base = make_env(settings.id, num_envs or settings.num_envs, **{**settings.options, **options})
     base.set_seed(derive_seeds(1, config.seed)[0])
     transforms: list[Transform] = []
@@ -78,7 +76,6 @@ def build_model(config: RunConfig, env: EnvBase) -> ActorCritic:
 
 def _build_trunk(config: RunConfig, env: EnvBase) -> tuple[nn.Module, int]:
     network = config.network
-    assert network.hidden is not None
     specs = [env.observation_spec_unbatched[key] for key in _input_keys(env)]
     if image_key(env):
         trunk = ConvTrunk(

@@ -1,11 +1,18 @@
-"""The options of a run. None means "chosen from the env" unless the help says otherwise."""
+"""The options of a run."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import Field, dataclass, field, fields, is_dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Optional, TypeVar
 
 from rlkit_plugins.errors import UsageError
+
+T = TypeVar("T")
+# An option that may be left None until `prepare` fills it in, and that has a value from then on.
+if TYPE_CHECKING:
+    Open = Annotated[T, "filled in"]
+else:
+    Open = Optional
 
 Rule = tuple[str, Callable[[Any], bool]]
 POSITIVE: Rule = ("positive", lambda x: 0 < x < math.inf)
@@ -26,13 +33,13 @@ def option(default: Any, help: str, rule: Rule | None = None) -> Any:
 
 @dataclass
 class EnvConfig:
-    id: str | None = option(None, "a gymnasium id, or module:Name-v0 for your own")
-    num_envs: int | None = option(None, "copies that step together", POSITIVE)
+    id: Open[str] = option(None, "a gymnasium id, or module:Name-v0 for your own")
+    num_envs: Open[int] = option(None, "copies that step together", POSITIVE)
     options: dict[str, Any] = option({}, "the env's own arguments")
-    normalize_observation: bool | None = option(None, "running mean and deviation of vectors")
-    normalize_reward: bool | None = option(None, "divide by the deviation of the return")
+    normalize_observation: Open[bool] = option(None, "running mean and deviation of vectors")
+    normalize_reward: Open[bool] = option(None, "divide by the deviation of the return")
     reward_scale: float = option(1.0, "multiplies the reward that the learner sees", POSITIVE)
-    reward_clip: float | None = option(None, "limit on that reward; 0 is none", NOT_NEGATIVE)
+    reward_clip: Open[float] = option(None, "limit on that reward; 0 is none", NOT_NEGATIVE)
     crop: list[int] = option([0, 0, 0, 0], "pixels off the top, bottom, left, right")
     image_size: list[int] = option([84, 84], "height and width after the crop")
     grayscale: bool = option(True, "reduce images to one channel")
@@ -42,11 +49,11 @@ class EnvConfig:
 
 @dataclass
 class NetworkConfig:
-    hidden: list[int] | None = option(
+    hidden: Open[list[int]] = option(
         None, "widths of the linear layers", ("positive", lambda sizes: all(n > 0 for n in sizes))
     )
     activation: str = option("tanh", "for vector observations", one_of("tanh", "relu"))
-    shared: bool | None = option(None, "one trunk for actor and critic")
+    shared: Open[bool] = option(None, "one trunk for actor and critic")
     log_std: float = option(0.0, "initial log deviation of continuous actions")
     convolutions: list[Any] = option(
         [[32, 8, 4], [64, 4, 2], [64, 3, 1]],
@@ -63,7 +70,7 @@ class NetworkConfig:
 
 @dataclass
 class EvalConfig:
-    every: int | None = option(
+    every: Open[int] = option(
         None, "steps between evaluations; a tenth of the run if null, never if 0", NOT_NEGATIVE
     )
     episodes: int = option(10, "episodes in each, one for each evaluation env", POSITIVE)
@@ -79,32 +86,32 @@ class RunConfig:
     env: EnvConfig = field(default_factory=EnvConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
-    total_steps: int | None = option(None, "env steps, rounded up to whole batches", POSITIVE)
+    total_steps: Open[int] = option(None, "env steps, rounded up to whole batches", POSITIVE)
     target_return: float | None = option(None, "stop once an evaluation reaches this")
     seed: int = option(
         0, "seeds networks, actions and envs", ("from 0 to 2**32 - 1", lambda n: 0 <= n < 2**32)
     )
-    run_dir: str | None = option(None, "the run folder; a new one under runs/ if null")
+    run_dir: Open[str] = option(None, "the run folder; a new one under runs/ if null")
     init_from: str | None = option(None, "a run or checkpoint whose policy to start from")
     checkpoint_seconds: float = option(300.0, "time between checkpoints", POSITIVE)
     device: str = option("auto", "auto, cpu, cuda or cuda:N")
     compile: bool | str = option("auto", "compile the update", one_of("auto", True, False))
     precision: str = option("auto", "of convolutional trunks", one_of("auto", "fp32", "bf16"))
-    threads: int | None = option(None, "torch threads for updates", POSITIVE)
+    threads: Open[int] = option(None, "torch threads for updates", POSITIVE)
     gamma: float = option(0.99, "discount", FRACTION)
 
 
 @dataclass
 class PPOConfig(RunConfig):
-    rollout_length: int | None = option(None, "steps of each env in a batch", POSITIVE)
-    epochs: int | None = option(None, "passes over a batch", POSITIVE)
-    minibatch_size: int | None = option(None, "the most steps in one update", POSITIVE)
-    lr: float | None = option(None, "Adam's learning rate", NOT_NEGATIVE)
+    rollout_length: Open[int] = option(None, "steps of each env in a batch", POSITIVE)
+    epochs: Open[int] = option(None, "passes over a batch", POSITIVE)
+    minibatch_size: Open[int] = option(None, "the most steps in one update", POSITIVE)
+    lr: Open[float] = option(None, "Adam's learning rate", NOT_NEGATIVE)
     lr_end: float = option(0.0, "the share of lr left at the end; 1 keeps it", NOT_NEGATIVE)
-    clip: float | None = option(None, "PPO's epsilon", POSITIVE)
+    clip: Open[float] = option(None, "PPO's epsilon", POSITIVE)
     clip_end: float = option(1.0, "the share of clip left at the end", NOT_NEGATIVE)
     gae_lambda: float = option(0.95, "GAE's lambda", FRACTION)
-    entropy_coeff: float | None = option(None, "weight of the entropy bonus", NOT_NEGATIVE)
+    entropy_coeff: Open[float] = option(None, "weight of the entropy bonus", NOT_NEGATIVE)
     value_coeff: float = option(0.5, "weight of the value loss", POSITIVE)
     value_loss: str = option("l2", "smooth_l1 is Huber", one_of("l2", "l1", "smooth_l1"))
     clip_value: float | None = option(None, "clips value changes; off if null", POSITIVE)

@@ -3,10 +3,8 @@
 import copy
 import importlib.util
 import math
-import random
 from typing import Any
 
-import numpy as np
 import torch
 
 from rlkit_plugins.capture import has_compiler
@@ -16,6 +14,7 @@ from rlkit_plugins.training.assembly import image_key, is_atari
 from rlkit_plugins.training.checkpoints import find_checkpoint
 from rlkit_plugins.training.config import PPOConfig, check_ranges, walk
 from rlkit_plugins.training.folder import choose_run_dir
+from rlkit_plugins.training.process import set_up_process
 
 _DISCRETE: dict[str, Any] = {
     "env.num_envs": 8,
@@ -56,7 +55,7 @@ _UPDATES_TO_REPAY_COMPILING = 20_000
 def prepare(config: PPOConfig) -> PPOConfig:
     """Return a checked copy of ``config`` with nothing left open, and set up the process for it.
 
-    That sets torch's thread count, and seeds Python, numpy and torch.
+    That seeds Python, numpy and torch, sets torch's thread count, and tunes the allocator.
     """
     config = copy.deepcopy(config)
     check_ranges(config)
@@ -68,18 +67,13 @@ def prepare(config: PPOConfig) -> PPOConfig:
         config.init_from = str(find_checkpoint(config.init_from))
     pixels = _fill_from_env(config)
     _fill_from_machine(config, pixels)
-    assert config.threads is not None
-    torch.set_num_threads(config.threads)
-    random.seed(config.seed)
-    np.random.seed(config.seed)
-    torch.manual_seed(config.seed)
+    set_up_process(config.seed, config.threads)
     return config
 
 
 def _fill_from_env(config: PPOConfig) -> bool:
     """Fill in the defaults for this kind of env, and return whether it is seen as images."""
     env = config.env
-    assert env.id is not None
     if is_atari(env):
         defaults = _ATARI
         emulator = {"noop_max": 30, "fire_reset": True, "maxpool": True, "life_loss": True}
@@ -95,7 +89,7 @@ def _fill_from_env(config: PPOConfig) -> bool:
         if name in defaults and getattr(owner, item.name) is None:
             setattr(owner, item.name, copy.copy(defaults[name]))
     if config.eval.every is None:
-        config.eval.every = math.ceil((config.total_steps or 0) / 10)
+        config.eval.every = math.ceil(config.total_steps / 10)
     if config.target_return is not None and not config.eval.every:
         raise UsageError("target_return is checked at evaluations, so eval.every must not be 0.")
     return defaults is _ATARI or defaults is _PIXELS
@@ -115,7 +109,6 @@ def _fill_from_machine(config: PPOConfig, pixels: bool) -> None:
         )
     can_compile = has_compiler() and (not cuda or importlib.util.find_spec("triton") is not None)
     if config.compile == "auto":
-        assert config.total_steps and config.epochs and config.minibatch_size
         updates = config.total_steps * config.epochs / config.minibatch_size
         # Convolutions on a CPU run in the same library either way.
         pays = updates >= _UPDATES_TO_REPAY_COMPILING and (cuda or not pixels)

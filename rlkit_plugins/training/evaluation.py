@@ -78,7 +78,6 @@ def playing(
 
 def evaluation_options(config: RunConfig) -> dict[str, Any]:
     """Return how the evaluation env differs from the training one."""
-    assert config.env.id is not None
     if is_atari(config.env):
         return {"noop_max": config.env.options.get("noop_max") or 30}
     # A greedy policy can stay in an episode for ever.

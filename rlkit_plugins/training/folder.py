@@ -36,7 +36,6 @@ class RunFolder:
     """Creates the folder, and writes ``config.yaml``, ``metrics.csv`` and ``summary.json``."""
 
     def __init__(self, config: RunConfig) -> None:
-        assert config.run_dir is not None
         self.path = Path(config.run_dir)
         text = yaml.safe_dump(dataclasses.asdict(config), sort_keys=False, allow_unicode=True)
         try:

@@ -42,7 +42,6 @@ def write_gif(
 def _play(
     config: RunConfig, training_env: TransformedEnv, policy: Any, seed: int, stride: int
 ) -> Iterator[np.ndarray]:
-    assert config.env.id is not None
     atari, options = is_atari(config.env), evaluation_options(config)
     with ExitStack() as stack:
         env = build_env(config, 1, **options, **({} if atari else {"render_mode": "rgb_array"}))

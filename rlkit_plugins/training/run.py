@@ -41,7 +41,6 @@ class Run:
     def __init__(
         self, config: RunConfig, *, model: ActorCritic, env: TransformedEnv, learner: Learner
     ) -> None:
-        assert config.total_steps is not None
         self._config, self._total_steps = config, config.total_steps
         self._model, self._env, self._learner = model, env, learner
         self._evaluator = Evaluator(config, env, model.policy)
@@ -156,7 +155,7 @@ class Run:
                 **self.summary
             )
         )
-        title = f"{config.env.id}, seed {config.seed}: final evaluation {self.summary['eval_return']:.1f}"
+        title = f"{config.env.id}, seed {config.seed}: evaluation {statistics.fmean(scores):.1f}"
         draw_curves(folder.metrics, folder.path / "curves.png", title)
         if config.eval.gif_steps:
             try:

@@ -151,7 +151,7 @@ class KeyedTransform(Transform):
             if len(self.in_keys) != 1:
                 raise self._error("it has several in_keys, so it needs a TensorDict.")
             return self._map(0, data)
-        self._refuse_to_overwrite_a_policy_input()
+        self._check_use()
         results = {}
         for index, (in_key, out_key) in enumerate(zip(self.in_keys, self.out_keys, strict=True)):
             now, after = data.get(in_key, None), data.get(in_next(in_key), None)
@@ -163,7 +163,8 @@ class KeyedTransform(Transform):
                 results[in_next(out_key)] = self._map(index, after)
         return data.update(results)
 
-    def _refuse_to_overwrite_a_policy_input(self) -> None:
+    def _check_use(self) -> None:
+        """Raise if transforming a TensorDict here would give a wrong result."""
         # Collectors and losses set an interaction type while they run a network. Had the result
         # replaced the observation, the batch would store it and the loss transform it again.
         if (

@@ -35,7 +35,8 @@ class FrameDiff(PixelTransform):
         self.num_frames, self.scale, self.dim = num_frames, scale, dim
 
     def _check_shape(self, index: int, shape: Sequence[int]) -> None:
-        if len(shape) < -self.dim or shape[self.dim] % self.num_frames:
+        self._check_dim(index, shape, self.dim)
+        if shape[self.dim] % self.num_frames:
             raise self._error(
                 f"{self.in_keys[index]!r} has shape {list(shape)}, which is not "
                 f"{self.num_frames} frames joined on dim {self.dim}."

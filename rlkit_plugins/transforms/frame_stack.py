@@ -1,7 +1,5 @@
 """The last few frames of each env, joined."""
 
-from collections.abc import Sequence
-
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
@@ -41,16 +39,6 @@ class FrameStack(PixelTransform):
         self.num_frames, self.padding, self.dim = num_frames, padding, dim
         self.histories = nn.ModuleList(EnvRows() for _ in self.in_keys)
 
-    def _check_frame(self, index: int, shape: Sequence[int]) -> None:
-        key = self.in_keys[index]
-        if len(shape) < -self.dim:
-            raise self._error(f"{key!r} has shape {list(shape)}, with no dim {self.dim}. Set dim.")
-        if self.dim == -3 and shape[-1] in (1, 3) and shape[-3] > 4:
-            raise self._error(
-                f"{key!r} has shape {list(shape)}, so dim -3 is its height. "
-                "Put CropResize or ToTensorImage first, or pass dim=-1."
-            )
-
     def _push(self, index: int, past: Tensor | None, frame: Tensor, rows: Tensor | None) -> Tensor:
         history = self.histories[index]
         assert isinstance(history, EnvRows)
@@ -63,7 +51,7 @@ class FrameStack(PixelTransform):
         return stack
 
     def _restart(self, index: int, value: Tensor, rows: Tensor | None) -> Tensor:
-        self._check_frame(index, value.shape[1:])
+        self._check_dim(index, value.shape[1:], self.dim)
         past = first_history(value, self.num_frames, self.dim, self.padding)
         return self._push(index, past, value, rows)
 
@@ -92,15 +80,14 @@ class FrameStack(PixelTransform):
     def forward(self, data: TensorDictBase | Tensor) -> TensorDictBase | Tensor:
         if isinstance(data, Tensor) or not data.ndim or data.names[-1] != "time":
             return super().forward(data)
-        if not self._chain_checked:
-            self._check_chain()
+        self._check_use()
         first = _episode_starts(data)
         results = {}
         for index, frames, key in self._present(data):
             if key in results:
                 continue
             shape = frames.shape[data.ndim :]
-            self._check_frame(index, shape)
+            self._check_dim(index, shape, self.dim)
             frames = frames.reshape(first.shape + shape)
             stacks = stack_over_time(frames, first, self.num_frames, self.dim, self.padding)
             results[key] = stacks = stacks.view(data.batch_size + stacks.shape[2:])
@@ -112,7 +99,7 @@ class FrameStack(PixelTransform):
         return data.update(results)
 
     def _map_spec(self, index: int, spec: TensorSpec, batch_dims: int) -> TensorSpec:
-        self._check_frame(index, spec.shape[batch_dims:])
+        self._check_dim(index, spec.shape[batch_dims:], self.dim)
         shape = list(spec.shape)
         shape[self.dim] *= self.num_frames
         return spec_like(spec, shape=shape)

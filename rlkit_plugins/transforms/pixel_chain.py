@@ -3,10 +3,9 @@
 Shapes cannot tell three colours from three frames, but the transforms around one can.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tensordict import TensorDictBase
-from torch import Tensor
 from torchrl.data import Composite
 from torchrl.envs import CatFrames, GrayScale, ToTensorImage, Transform, TransformedEnv
 
@@ -45,6 +44,17 @@ class PixelTransform(KeyedTransform):
         """Return the layout of the output, or raise if ``layout`` is not a valid input."""
         raise NotImplementedError
 
+    def _check_dim(self, index: int, shape: Sequence[int], dim: int) -> None:
+        """Raise unless frames can be joined on ``dim`` of ``shape``."""
+        key = self.in_keys[index]
+        if len(shape) < -dim:
+            raise self._error(f"{key!r} has shape {list(shape)}, with no dim {dim}. Set dim.")
+        if dim == -3 and shape[-1] in (1, 3) and shape[-3] > 4:
+            raise self._error(
+                f"{key!r} has shape {list(shape)}, so dim -3 is its height. "
+                "Put CropResize or ToTensorImage first, or pass dim=-1."
+            )
+
     def _check_chain(self) -> None:
         layouts: dict[Key, Layout] = {}
         for transform in _chain_around(self):
@@ -56,10 +66,10 @@ class PixelTransform(KeyedTransform):
         self._check_chain()
         return super().transform_observation_spec(observation_spec)
 
-    def forward(self, data: TensorDictBase | Tensor) -> TensorDictBase | Tensor:
+    def _check_use(self) -> None:
         if not self._chain_checked:
             self._check_chain()
-        return super().forward(data)
+        super()._check_use()
 
 
 def _chain_around(transform: Transform) -> list[Transform]:

@@ -1,0 +1,1 @@
+"""Times rlkit-plugins beside Stable-Baselines3 and stock TorchRL: ``python -m benchmarks``."""

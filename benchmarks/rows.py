@@ -1,0 +1,76 @@
+"""What is compared with what."""
+
+import os
+from dataclasses import dataclass, field
+
+from benchmarks.workloads import BREAKOUT, CARTPOLE, PONG, Workload
+
+_CORES = os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Side:
+    """One line of the table. Of several ``settings``, the fastest stands for it."""
+
+    label: str
+    function: str
+    settings: list[dict[str, object]] = field(default_factory=lambda: [{}])
+    is_peer: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    work: Workload
+    sides: list[Side]
+    unit: str = "steps/s"
+
+
+def _stock(threads: int) -> Side:
+    settings = [{"threads": threads, "compile": compile} for compile in (True, False)]
+    return Side("stock TorchRL", "stock.ppo", settings, is_peer=True)
+
+
+_SIMULATOR = Side("simulator alone", "ours.simulate")
+
+ROWS = {
+    "ppo-cartpole": Row(
+        CARTPOLE,
+        [
+            Side("ours, compiled", "ours.ppo", [{"compile": True}]),
+            Side("SB3", "sb3.ppo", [{"threads": 1}, {"threads": _CORES}], is_peer=True),
+            Side("ours, eager", "ours.ppo", [{"compile": False}]),
+            _stock(1),
+        ],
+    ),
+    "ppo-pong": Row(
+        PONG,
+        [
+            Side("ours", "ours.ppo", [{"precision": "fp32"}]),
+            Side(
+                "SB3",
+                "sb3.ppo",
+                [{"threads": _CORES, "processes": processes} for processes in (False, True)],
+                is_peer=True,
+            ),
+            _stock(_CORES),
+            _SIMULATOR,
+        ],
+    ),
+    "collect-cartpole": Row(
+        CARTPOLE,
+        [
+            Side("ours", "ours.collect"),
+            Side("stock Collector", "stock.collect", [{"compile": True}, {"compile": False}], True),
+            _SIMULATOR,
+        ],
+    ),
+    "batch-memory": Row(
+        BREAKOUT,
+        [
+            Side("ours, compact", "ours.memory", [{"compact": True}]),
+            Side("ours, full", "ours.memory", [{"compact": False}]),
+            Side("stock chain", "stock.memory", is_peer=True),
+        ],
+        unit="bytes/step",
+    ),
+}

@@ -1,0 +1,54 @@
+"""Stable-Baselines3 on the same work."""
+
+import time
+
+import ale_py  # noqa: F401  Registers the Atari ids.
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
+
+from benchmarks.workloads import Result, Workload, from_laps
+
+
+class _Laps(BaseCallback):
+    def __init__(self) -> None:
+        super().__init__()
+        self.laps: list[float] = []
+
+    def _on_rollout_start(self) -> None:
+        self.laps.append(time.perf_counter())
+
+    _on_training_end = _on_rollout_start
+
+    def _on_step(self) -> bool:
+        return True
+
+
+def ppo(work: Workload, device: str, threads: int, processes: bool = False) -> Result:
+    torch.set_num_threads(threads)
+    kind = SubprocVecEnv if processes else DummyVecEnv
+    if work.atari:
+        # SB3's wrappers skip the frames themselves.
+        options = {"frameskip": 1, "repeat_action_probability": 0.0, "obs_type": "rgb"}
+        env = make_atari_env(
+            f"ale_py:{work.env_id}", work.num_envs, seed=0, env_kwargs=options, vec_env_cls=kind
+        )
+        env = VecFrameStack(env, 4)
+    else:
+        env = make_vec_env(work.env_id, work.num_envs, seed=0, vec_env_cls=kind)
+    model = PPO(
+        "CnnPolicy" if work.atari else "MlpPolicy",
+        VecNormalize(env) if work.normalize else env,
+        learning_rate=work.lr,
+        n_steps=work.rollout_length,
+        batch_size=work.minibatch_size,
+        n_epochs=work.epochs,
+        ent_coef=0.01,
+        seed=0,
+        device=device,
+    )
+    model.learn(work.total_steps, callback=(callback := _Laps()))
+    env.close()
+    return from_laps(callback.laps, work.batch_size)

@@ -1,0 +1,44 @@
+"""The work that every side does, and the result that it reports."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class Workload:
+    env_id: str
+    batches: int
+    num_envs: int = 8
+    rollout_length: int = 128
+    epochs: int = 4
+    minibatch_size: int = 256
+    lr: float = 2.5e-4
+    normalize: bool = False
+
+    @property
+    def atari(self) -> bool:
+        return self.env_id.startswith("ALE/")
+
+    @property
+    def batch_size(self) -> int:
+        return self.num_envs * self.rollout_length
+
+    @property
+    def total_steps(self) -> int:
+        return self.batches * self.batch_size
+
+
+class Result(NamedTuple):
+    value: float
+    warm_up_seconds: float | None = None
+
+
+def from_laps(laps: list[float], batch_size: int) -> Result:
+    """Return steady steps a second and the first batch's time, from when each batch began."""
+    return Result((len(laps) - 2) * batch_size / (laps[-1] - laps[1]), laps[1] - laps[0])
+
+
+CARTPOLE = Workload("CartPole-v1", batches=60)
+PONG = Workload("ALE/Pong-v5", batches=6)
+# Random play loses Breakout in about 180 steps, so its batches hold episode ends.
+BREAKOUT = Workload("ALE/Breakout-v5", batches=2)

@@ -1,0 +1,23 @@
+"""Process-wide settings. Only a recipe changes them; the parts never do."""
+
+import ctypes
+import platform
+import random
+
+import numpy as np
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def set_up_process(seed: int, threads: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+    torch.set_num_threads(threads)
+    if platform.libc_ver()[0] == "glibc":
+        # By default glibc returns large blocks to the kernel, and every update of a convolutional
+        # network then faults tens of megabytes back in.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**30)

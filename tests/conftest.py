@@ -1,0 +1,17 @@
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_single_threaded():
+    torch.manual_seed(0)
+    torch.set_num_threads(1)

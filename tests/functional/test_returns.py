@@ -1,0 +1,31 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlkit_plugins.functional.returns import discounted_sums, generalized_advantage
+
+
+@pytest.mark.parametrize(("terminated", "middle"), [(True, -9.0), (False, 41.0)])
+def test_truncation_bootstraps_termination_does_not_and_both_cut_the_trace(terminated, middle):
+    done = torch.tensor([[False, True, False]])
+    advantage = generalized_advantage(
+        reward=torch.ones(1, 3),
+        value=torch.tensor([[2.0, 10.0, 4.0]]),
+        next_value=torch.tensor([[10.0, 100.0, 8.0]]),
+        done=done,
+        terminated=done & terminated,
+        gamma=0.5,
+        lmbda=0.5,
+    )
+    assert advantage.tolist() == [[4 + 0.25 * middle, middle, 1.0]]
+
+
+@given(st.integers(1, 4), st.integers(1, 70), st.integers(0, 1000))
+def test_discounted_sums_equal_the_plain_recursion(envs, steps, seed):
+    torch.manual_seed(seed)
+    terms, discount = torch.randn(envs, steps), 0.97 * (torch.rand(envs, steps) > 0.1)
+    expected, total = torch.empty_like(terms), 0
+    for time in reversed(range(steps)):
+        expected[:, time] = total = terms[:, time] + discount[:, time] * total
+    torch.testing.assert_close(discounted_sums(terms, discount), expected)

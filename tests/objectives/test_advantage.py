@@ -1,0 +1,77 @@
+import pytest
+import torch
+from tensordict.nn import TensorDictModule
+from torchrl.objectives import value as stock
+
+from rlkit_plugins.collectors import RolloutCollector
+from rlkit_plugins.objectives import GAE
+from tests.counting import counting_env, roll, small_model
+
+# V = 100 * episode + step
+PAPER_CRITIC = TensorDictModule(
+    lambda x: 100 * x[..., :1] + x[..., 1:2], ["observation"], ["state_value"]
+)
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_values_after_an_end_come_from_the_final_observation_and_not_the_next_episode(compact):
+    env = counting_env(lengths=(2, 2))
+    batch = RolloutCollector(
+        env, small_model(env).actor, frames_per_batch=6, compact=compact
+    ).rollout()
+    GAE(gamma=0.5, lmbda=1.0, value_network=PAPER_CRITIC)(batch)
+    assert batch["value_target"].squeeze(-1).tolist() == [[1.5, 1, 51.5], [2, 2, 51.5]]
+
+
+@pytest.mark.parametrize("lengths", [(2, 3, 5), (4,)])
+@pytest.mark.parametrize("steps", [1, 3, 17])
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize("compact", [False, True])
+def test_it_equals_torchrls(lengths, steps, shared, compact):
+    def collect(compact):
+        torch.manual_seed(1)
+        env = counting_env(lengths=lengths)
+        size = steps * len(lengths)
+        return RolloutCollector(env, model.policy, frames_per_batch=size, compact=compact).rollout()
+
+    model = small_model(counting_env(), shared)
+    settings = {"gamma": 0.9, "lmbda": 0.8, "value_network": model.critic}
+    ours = GAE(**settings, skip_existing=True)(collect(compact))
+    theirs = stock.GAE(**settings)(collect(False).exclude("state_value"))
+    for key in ("advantage", "value_target", "state_value"):
+        torch.testing.assert_close(ours[key], theirs[key])
+
+
+def test_stale_values_are_replaced_unless_they_are_trusted():
+    batch = roll(counting_env(), 4).set("state_value", torch.full((3, 4, 1), -1.0))
+    settings = {"gamma": 0.9, "lmbda": 0.9, "value_network": PAPER_CRITIC}
+    assert (GAE(**settings, skip_existing=True)(batch.copy())["state_value"] == -1).all()
+    assert (GAE(**settings)(batch)["state_value"] >= 0).all()
+
+
+def test_steps_that_do_not_follow_each_other_use_their_own_next_observation():
+    batch = roll(counting_env(lengths=(9,)), 6)[0, ::2]
+    GAE(gamma=1.0, lmbda=0.0, value_network=PAPER_CRITIC)(batch)
+    assert batch["value_target"].flatten().tolist() == [2, 4, 6]
+
+
+def test_a_lost_life_is_terminal_for_the_learner():
+    batch = roll(counting_env(lengths=(9,)), 3)
+    batch["next", "end-of-life"] = torch.tensor([[[False], [True], [False]]])
+    GAE(gamma=1.0, lmbda=1.0, value_network=PAPER_CRITIC)(batch)
+    assert batch["value_target"].flatten().tolist() == [2, 1, 4]
+
+
+def test_one_done_flag_serves_all_agents_even_when_their_count_equals_the_batch_size():
+    batch = roll(counting_env(), 3)
+    expected = GAE(gamma=0.9, lmbda=0.9, value_network=PAPER_CRITIC)(batch.copy())["advantage"]
+    for key in ("observation", ("next", "observation"), ("next", "reward")):
+        batch[key] = batch[key].unsqueeze(2).expand(3, 3, 3, -1)
+    advantage = GAE(gamma=0.9, lmbda=0.9, value_network=PAPER_CRITIC)(batch)["advantage"]
+    assert torch.equal(advantage, expected.unsqueeze(2).expand(3, 3, 3, 1))
+
+
+def test_a_value_of_the_wrong_shape_is_not_broadcast():
+    flat = TensorDictModule(lambda x: x[..., 0], ["observation"], ["state_value"])
+    with pytest.raises(ValueError, match="rewards have shape"):
+        GAE(gamma=0.9, lmbda=0.9, value_network=flat)(roll(counting_env(), 3))

@@ -1,0 +1,98 @@
+"""Run with ``pytest -m cuda``."""
+
+import copy
+
+import pytest
+import torch
+from torchrl.collectors import Collector
+from torchrl.envs import ExplorationType
+
+from rlkit_plugins import transforms as T
+from rlkit_plugins.collectors import RolloutCollector, expand_batch
+from rlkit_plugins.objectives import GAE, FusedPPOLoss
+from rlkit_plugins.recipes.ppo import train
+from rlkit_plugins.training import PPOConfig
+from tests.collectors.test_rollout import CHAINS, serial_env
+from tests.counting import assert_same_batch, counting_env, roll, small_model
+from tests.objectives.test_ppo import BOX, off_policy_batch
+from tests.training.test_learner import assert_follows_eager, learner_for
+
+pytestmark = pytest.mark.cuda
+
+
+@pytest.mark.parametrize("compile", [False, True])
+@pytest.mark.parametrize("action_space", [None, BOX])
+def test_graphed_steps_follow_schedules_and_reloads_like_eager_ones(compile, action_space):
+    assert_follows_eager(FusedPPOLoss, action_space, "cuda", compile=compile, cuda_graph=True)
+
+
+def test_an_epoch_never_waits_for_the_gpu():
+    model, batch = off_policy_batch()
+    learner, batch = learner_for(model.cuda()), batch.cuda()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for minibatch in learner.minibatches(batch, 16):
+            learner.step(minibatch)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert learner.read_stats()["grad_norm"] > 0
+
+
+@pytest.mark.parametrize("base", [lambda: counting_env(*CHAINS["mixed"]()), serial_env])
+def test_graphed_acting_and_advantages_equal_the_cpus_and_stay_unchanged(base):
+    def collect(model):
+        collector = RolloutCollector(
+            base(),
+            model.policy,
+            frames_per_batch=21,
+            total_frames=63,
+            compact=True,
+            cuda_graph=True,
+            exploration_type=ExplorationType.DETERMINISTIC,
+        )
+        advantage = GAE(gamma=0.9, lmbda=0.9, value_network=model.critic)
+        return [expand_batch(advantage(batch)) for batch in list(collector)]
+
+    model = small_model(counting_env())
+    for batch, expected in zip(collect(copy.deepcopy(model).cuda()), collect(model), strict=True):
+        assert batch["observation"].is_cuda
+        assert_same_batch(batch.cpu(), expected)
+
+
+def test_each_replay_draws_fresh_noise_and_uses_the_newest_weights():
+    env = counting_env(action_space=BOX)
+    model = small_model(env).cuda()
+    collector = RolloutCollector(env, model.policy, frames_per_batch=30, cuda_graph=True)
+    collector.rollout()
+    for parameter in model.parameters():
+        parameter.data.zero_()
+    batch = collector.rollout()
+    assert len(batch["action"].unique()) == 60
+    assert not batch["state_value"].any()
+
+
+def test_envs_and_transforms_follow_a_move_to_the_gpu():
+    env = counting_env(*CHAINS["ours"]())
+    roll(env, 3)
+    batch = next(iter(Collector(env, frames_per_batch=21, device="cuda")))
+    assert batch["stack"].is_cuda and all(buffer.is_cuda for buffer in env.transform.buffers())
+
+
+def test_crop_resize_is_within_two_levels_of_the_cpus():
+    images = torch.randint(256, (4, 210, 160, 3), dtype=torch.uint8)
+    transform = T.CropResize(84, grayscale=True)
+    assert (transform(images.cuda()).cpu().int() - transform(images).int()).abs().max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("env_id", "steps", "floor"), [("CartPole-v1", 80_000, 200), ("ALE/Pong-v5", 4096, -21)]
+)
+def test_the_recipe_trains_on_the_gpu_and_its_checkpoint_opens_on_the_cpu(
+    tmp_path, env_id, steps, floor
+):
+    config = PPOConfig(total_steps=steps, device="cuda", run_dir=str(tmp_path / "gpu"))
+    config.env.id, config.eval.every = env_id, 0
+    assert train(config)["eval_return"] >= floor
+    config.device, config.total_steps, config.lr = "cpu", 1, 0.0
+    config.init_from, config.run_dir = config.run_dir, str(tmp_path / "cpu")
+    assert train(config)["eval_return"] >= floor

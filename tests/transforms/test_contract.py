@@ -1,0 +1,145 @@
+"""What every transform must do."""
+
+import pickle
+
+import pytest
+import torch
+from tensordict.nn import TensorDictModule, TensorDictSequential
+from torchrl.collectors import Collector
+from torchrl.data import LazyTensorStorage, ReplayBuffer
+from torchrl.envs import Compose, GymWrapper, RenameTransform, SerialEnv, TransformedEnv
+
+from rlkit_plugins import transforms as T
+from rlkit_plugins.tensor_level import in_next, leaves
+from tests.counting import Counting, CountingPixels, assert_same_batch, counting_env, roll
+
+CASES = {
+    "CropResize": (CountingPixels, "pixels", lambda **k: T.CropResize(6, grayscale=True, **k)),
+    "FrameStack": (Counting, "observation", lambda **k: T.FrameStack(3, dim=-1, **k)),
+    "FrameDiff": (Counting, "observation", lambda **k: T.FrameDiff(3, dim=-1, **k)),
+    "NormalizeObservation": (Counting, "observation", T.NormalizeObservation),
+    "ScaleReward": (Counting, "reward", lambda **k: T.ScaleReward(2, 1.5, **k)),
+    "NormalizeReward": (Counting, "reward", lambda **k: T.NormalizeReward(0.9, **k)),
+}
+
+
+@pytest.fixture(params=CASES)
+def case(request):
+    return CASES[request.param]
+
+
+def stock_env(kind, length=3, truncates=False):
+    return GymWrapper(kind(length, truncates), categorical_action_encoding=True)
+
+
+def steady(env, steps=8):
+    ones = lambda td: td.set("action", torch.ones(env.batch_size, dtype=torch.int64))  # noqa: E731
+    return env.rollout(steps, ones, break_when_any_done=False)
+
+
+def test_specs_hold_in_our_env_a_single_env_and_a_serial_env(case):
+    kind, key, make = case
+    serial = SerialEnv(2, [lambda: stock_env(kind, 2), lambda: stock_env(kind, 3)])
+    for base in (counting_env(kind=kind), stock_env(kind), serial):
+        TransformedEnv(base, make(in_keys=[key])).check_env_specs(break_when_any_done="both")
+
+
+def test_our_env_and_a_serial_env_give_the_same_results(case):
+    kind, key, make = case
+    serial = SerialEnv(2, [lambda: stock_env(kind, 2), lambda: stock_env(kind, 3, True)])
+    expected = steady(TransformedEnv(serial, make(in_keys=[key])))
+    assert_same_batch(
+        steady(counting_env(make(in_keys=[key]), kind=kind, lengths=(2, 3))), expected
+    )
+
+
+def test_nested_keys_give_the_same_results_and_leave_the_input_alone(case):
+    kind, key, make = case
+    plain = steady(counting_env(kind=kind))
+    expected = steady(counting_env(make(in_keys=[key]), kind=kind))
+    source, result = ("group", key), ("group", "result")
+    env = counting_env(
+        RenameTransform([key], [source]), make(in_keys=[source], out_keys=[result]), kind=kind
+    )
+    batch = steady(env)
+    assert torch.equal(batch[in_next(result)], expected["next", key])
+    assert torch.equal(batch[in_next(source)], plain["next", key])
+
+
+def stepped(case):
+    kind, key, make = case
+    batch = steady(counting_env(kind=kind, lengths=(9, 9)), 4)
+    transform = make(in_keys=[key])
+    transform.reset_tensors(leaves(batch[:, 0]))
+    for time in range(3):
+        transform.step_tensors(leaves(batch["next"][:, time]))
+    return transform, batch["next"][:, 3]
+
+
+def next_output(transform, outcome):
+    transform.step_tensors(data := leaves(outcome))
+    return data[transform.out_keys[0]]
+
+
+def test_a_clone_a_pickle_and_a_loaded_state_each_continue_alone(case):
+    transform, outcome = stepped(case)
+    loaded = case[2](in_keys=[case[1]])
+    loaded.load_state_dict(transform.state_dict())
+    copies = [transform.clone(), pickle.loads(pickle.dumps(transform)), loaded]
+    expected = next_output(transform, outcome)
+    for copy in copies:
+        assert torch.equal(next_output(copy, outcome), expected)
+
+
+def test_state_follows_the_transform_to_another_device(case):
+    transform, outcome = stepped(case)
+    assert next_output(transform.to("meta"), outcome.to("meta")).is_meta
+
+
+def test_loading_keeps_the_tensors_that_a_graph_may_hold(case):
+    transform, _ = stepped(case)
+    before = list(transform.buffers())
+    transform.load_state_dict(stepped(case)[0].state_dict())
+    assert all(old is new for old, new in zip(before, transform.buffers(), strict=True))
+
+
+@pytest.mark.parametrize("name", ["FrameStack", "NormalizeReward"])
+def test_stepping_some_rows_leaves_the_state_of_the_others(name):
+    transform, outcome = stepped(CASES[name])
+    state = next(value for key, value in transform.named_buffers() if key.endswith("values"))
+    before = state.clone()
+    transform.step_tensors(leaves(outcome[1:]), rows=torch.tensor([1]))
+    assert torch.equal(state[0], before[0])
+    assert not torch.equal(state[1], before[1])
+
+
+@pytest.mark.parametrize("name", ["CropResize", "FrameDiff", "NormalizeObservation"])
+def test_a_replay_buffer_treats_next_like_the_present_and_keeps_its_contents(name):
+    kind, key, _ = CASES[name]
+    transform, _ = stepped(CASES[name])
+    steps = roll(counting_env(kind=kind), 4).reshape(-1)
+    buffer = ReplayBuffer(storage=LazyTensorStorage(12), transform=transform)
+    buffer.extend(steps)
+    for _ in range(2):
+        sample = buffer[torch.arange(12)]
+        assert torch.equal(sample[key], transform(steps[key]))
+        assert torch.equal(sample["next", key], transform(steps["next", key]))
+
+
+def test_naming_next_explicitly_does_not_apply_a_transform_twice():
+    steps = roll(counting_env(), 2)
+    result = T.FrameDiff(3, dim=-1, in_keys=["observation", ("next", "observation")])(steps.copy())
+    expected = T.FrameDiff(3, dim=-1)(steps["next", "observation"])
+    assert torch.equal(result["next", "observation"], expected)
+
+
+def test_a_layer_refuses_to_overwrite_the_observation_in_a_stock_collector():
+    act = TensorDictModule(lambda x: x.argmax(-1), ["observation"], ["action"])
+    policy = TensorDictSequential(T.FrameDiff(3, dim=-1, in_keys=["observation"]), act)
+    with pytest.raises(ValueError, match="overwrite the stored 'observation'"):
+        next(iter(Collector(counting_env(), policy, frames_per_batch=6)))
+
+
+def test_a_missing_key_names_the_keys_that_exist():
+    with pytest.raises(ValueError, match=r"no 'pixels' among \['observation'.*Set in_keys"):
+        TransformedEnv(counting_env(), Compose(T.CropResize(6))).reset()
