@@ -122,9 +122,12 @@ def ppo(work: Workload, device: str, threads: int, compile: bool) -> Result:
 
 def memory(work: Workload, device: str) -> Result:
     """Measure the chain of TorchRL's own Atari recipes."""
+    # TorchRL's Resize needs torchvision, and the batch is the same whoever resizes.
+    small = gym.wrappers.ResizeObservation(gym.make(work.env_id), (84, 84))
+    keys = {"in_keys": ["observation"]}
     chain = envs.Compose(
-        envs.ToTensorImage(), envs.GrayScale(), envs.Resize(84, 84), envs.CatFrames(4, dim=-3)
+        envs.ToTensorImage(**keys), envs.GrayScale(**keys), envs.CatFrames(4, -3, **keys)
     )
-    env = envs.TransformedEnv(envs.GymEnv(work.env_id, from_pixels=True), chain)
+    env = envs.TransformedEnv(envs.GymWrapper(small), chain)
     *_, batch = Collector(env, frames_per_batch=512, total_frames=512)
     return Result(bytes_a_step(batch))

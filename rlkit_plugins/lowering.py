@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import (
@@ -22,11 +23,13 @@ from torchrl.modules import IndependentNormal, OneHotCategorical, SafeProbabilis
 
 from rlkit_plugins import torchrl_private
 from rlkit_plugins.functional import distributions
+from rlkit_plugins.host_arrays import array_function
 from rlkit_plugins.tensor_level import Key, Tensors, as_path, leaves, offers
 
 Stage = Callable[[Tensors, torch.Size], None]
 """Adds a module's outputs to the data, given the data and its batch size."""
 
+_SINGLE: Any = (Tensor, np.ndarray)
 _SEQUENCES = (TensorDictSequential.forward, ProbabilisticTensorDictSequential.forward)
 _DISTRIBUTIONS = (ProbabilisticTensorDictModule.forward, SafeProbabilisticModule.forward)
 _FAMILIES: dict[type, tuple[tuple[str, ...], distributions.Family]] = {
@@ -74,6 +77,14 @@ def lower(module: Any) -> Stage:
     return _OrdinaryStage(module)
 
 
+def lower_to_arrays(module: Any, rows: int) -> Stage | None:
+    """Return a stage that does the same on numpy arrays, for a small network of known layers."""
+    if is_layer(module) or not is_plain(module) or len(module.in_keys) != 1:
+        return None
+    function = array_function(module.module, rows)
+    return function and _PlainStage(function, tuple(module.in_keys), tuple(module.out_keys))
+
+
 @dataclass
 class _LayerStage:
     layer: Any
@@ -90,7 +101,10 @@ class _PlainStage:
 
     def __call__(self, data: Tensors, batch_size: torch.Size) -> None:
         result = self.function(*[data.get(key) for key in self.in_keys])
-        if isinstance(result, Tensor):
+        if isinstance(result, _SINGLE):
+            if len(self.out_keys) == 1:
+                data[self.out_keys[0]] = result
+                return
             result = (result,)
         elif isinstance(result, dict | TensorDictBase):
             named = all(key in result for key in self.out_keys)

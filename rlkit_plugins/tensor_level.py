@@ -6,7 +6,7 @@ A tensor that has been put into such a dict is never written to again.
 """
 
 from collections.abc import Iterable
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import torch
 from tensordict import TensorDictBase
@@ -20,7 +20,10 @@ END_OF_LIFE = "end-of-life"  # The name that TorchRL's EndOfLifeTransform uses.
 
 
 class TensorEnv(Protocol):
-    """An ``EnvBase`` with one batch dim that can be stepped on plain tensors."""
+    """An ``EnvBase`` with one batch dim that can be stepped on plain tensors.
+
+    One that simulates on the host may add ``reset_arrays`` and ``step_arrays``, the same in numpy.
+    """
 
     def reset_tensors(self, rows: Tensor | None = None) -> Tensors:
         """Start new episodes, in finished envs or not, and return their first observations."""
@@ -76,9 +79,13 @@ def leaves(tensordict: TensorDictBase) -> Tensors:
     return dict(tensordict.items(include_nested=True, leaves_only=True))
 
 
-def with_rows(full: Tensor, rows: Tensor, values: Tensor) -> Tensor:
-    """Return a copy of ``full`` whose ``rows`` are replaced by ``values``."""
-    return full.index_copy(0, rows, values)
+def with_rows(full: Any, rows: Any, values: Any) -> Any:
+    """Return a copy of ``full``, a tensor or an array, with ``rows`` replaced by ``values``."""
+    if isinstance(full, Tensor):
+        return full.index_copy(0, rows, values)
+    result = full.copy()
+    result[rows] = values
+    return result
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from tensordict import TensorDictBase
-from torch import Tensor, nn
-from torchrl.envs import ExplorationType
+from torch import nn
+from torchrl.envs import EnvBase, ExplorationType
 
 from rlkit_plugins import torchrl_private
 from rlkit_plugins.capture import capture
@@ -18,6 +18,7 @@ from rlkit_plugins.lowering import (
     is_plain,
     lower,
     lower_head,
+    lower_to_arrays,
 )
 from rlkit_plugins.tensor_level import Key, Tensors, upload
 
@@ -27,7 +28,7 @@ class _Sampler:
 
     def __init__(self, head: ActionHead, explore: bool, steps: int) -> None:
         self.head, self._explore, self._steps = head, explore, steps
-        self._noise: list[Tensor] = []
+        self.noise: list[Any] = []
 
     def __call__(self, data: Tensors, batch_size: torch.Size) -> None:
         head = self.head
@@ -35,12 +36,13 @@ class _Sampler:
         if not self._explore:
             data[head.action_key] = head.family.mode(*parameters)
             return
-        if not self._noise:
-            like = parameters[0]
+        if not self.noise:
+            like = torch.as_tensor(parameters[0])
             # A CUDA graph must draw inside itself, or every replay would reuse one sample.
             steps = 1 if like.is_cuda else self._steps
-            self._noise = list(head.family.noise(like.new_empty(steps, *like.shape)).unbind())
-        data[head.action_key] = head.family.sample(self._noise.pop(), *parameters)
+            noise = head.family.noise(like.new_empty(steps, *like.shape))
+            self.noise = list(noise if like is parameters[0] else noise.numpy())
+        data[head.action_key] = head.family.sample(self.noise.pop(), *parameters)
 
 
 class Actor:
@@ -49,25 +51,26 @@ class Actor:
     Attributes:
         plain: no stage needs a TensorDict, so the policy reads exactly ``in_keys``.
         device: where the policy's parameters are.
+        on_arrays: the policy runs in numpy, so it takes arrays as well as tensors.
     """
 
     def __init__(
         self,
         policy: Any,
-        batch_size: torch.Size,
-        env_device: torch.device,
+        env: EnvBase,
         exploration: ExplorationType,
         steps: int,
         cuda_graph: bool,
     ) -> None:
-        self.policy, self._batch_size = policy, batch_size
+        self.policy, self._batch_size = policy, env.batch_size
+        env_device = env.device or torch.device("cpu")
         tensors = [*policy.parameters(), *policy.buffers()] if isinstance(policy, nn.Module) else []
         self.device: torch.device = tensors[0].device if tensors else env_device
         self._uploads = self.device != env_device
         self.in_keys: list[Key] = list(getattr(policy, "in_keys", ()))
         self.out_keys: list[Key] = [k for k in getattr(policy, "out_keys", ()) if k != "_"]
 
-        modules = flatten_modules(policy)
+        self._modules = modules = flatten_modules(policy)
         self._heads: list[ActionHead] = []
         self._stages: list[Stage] = []
         self.plain = True
@@ -93,6 +96,36 @@ class Actor:
         graph = cuda_graph and self.plain and self.device.type == "cuda"
         self._run = capture(self._run_stages, cuda_graph=graph)
 
+        specs = [env.observation_spec.get(key, None) for key in self.in_keys]
+        vectors = all(s is not None and s.dtype == torch.float32 and s.ndim == 2 for s in specs)
+        on_host = self.device.type == env_device.type == "cpu"
+        self._may_use_arrays = vectors and on_host and env.ndim == 1
+        self.begin()
+
+    def begin(self) -> None:
+        """Look at the layers again: their weights may have been replaced, or hooks added."""
+        self._array_stages: list[Any] = [None]
+        if self._may_use_arrays:
+            self._array_stages = [
+                (stage if stage.head.family.works_on_arrays else None)
+                if isinstance(stage, _Sampler)
+                else lower_to_arrays(module, self._batch_size[0])
+                for module, stage in zip(self._modules, self._stages, strict=True)
+            ]
+        self.on_arrays = None not in self._array_stages
+        for stage in self._stages:
+            if isinstance(stage, _Sampler):
+                stage.noise.clear()
+
+    def act_on_arrays(self, data: Tensors) -> Tensors:
+        """Return ``data``, which holds numpy arrays, and the policy's outputs."""
+        acted = dict(data)
+        for stage in self._array_stages:
+            stage(acted, self._batch_size)
+        for key in self._dropped:
+            acted.pop(key, None)
+        return acted
+
     def _run_stages(self, inputs: Tensors) -> Tensors:
         """Return what the policy adds to ``inputs``."""
         data = dict(inputs)
@@ -109,6 +142,10 @@ class Actor:
     def __call__(self, data: Tensors) -> Tensors:
         """Return ``data`` and the policy's outputs. What the policy read is on its device."""
         inputs = {key: data[key] for key in self.in_keys} if self.plain else data
+        if self.on_arrays:
+            arrays: dict[Key, Any] = {key: value.numpy() for key, value in inputs.items()}
+            acted = self.act_on_arrays(arrays).items()
+            return data | {k: torch.from_numpy(x) for k, x in acted if x is not arrays.get(k)}
         if self._uploads:
             inputs = {key: upload(value, self.device) for key, value in inputs.items()}
         return {**data, **inputs, **self._run(inputs)}

@@ -35,6 +35,13 @@ def has_tensor_level(env: EnvBase) -> bool:
     )
 
 
+def bare_host_env(env: EnvBase) -> EnvBase | None:
+    """Return the base env if it can be stepped on numpy arrays and has no transforms."""
+    base, transforms = _unwrap(env)
+    offered = offers(base, "step_arrays", instead_of=["step_tensors", "reset_tensors"])
+    return base if offered and not transforms else None
+
+
 class _ForeignTransform:
     """Gives a transform that has no tensor level the TensorDicts that it expects."""
 

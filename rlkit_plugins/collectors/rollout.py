@@ -87,8 +87,7 @@ class RolloutCollector(BaseCollector):
         self._frames, self._iter = 0, -1
         self._trajectories: Tensor | None = None
 
-        env_device = env.device or torch.device("cpu")
-        actor = Actor(policy, env.batch_size, env_device, exploration_type, self._steps, cuda_graph)
+        self._actor = actor = Actor(policy, env, exploration_type, self._steps, cuda_graph)
         device = actor.device if storing_device is None else torch.device(storing_device)
         route = TensorRoute if fits_tensor_route(env, actor) else OrdinaryRoute
         self._route = route(env, actor, device, _compact_keys(env, actor) if compact else [])
@@ -121,6 +120,7 @@ class RolloutCollector(BaseCollector):
             torch.set_num_threads(self._num_threads)
         try:
             with torch.no_grad(), set_exploration_type(self.exploration_type):
+                self._actor.begin()
                 batch, next_at = self._route.rollout(self._steps)
         finally:
             if self._num_threads is not None:

@@ -1,14 +1,17 @@
 """The two ways to roll out: on plain tensors, or through TorchRL's ordinary interface."""
 
+from typing import Any
+
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.envs import EnvBase
 
 from rlkit_plugins.collectors.acting import Actor
-from rlkit_plugins.collectors.env_chain import EnvChain, has_tensor_level
+from rlkit_plugins.collectors.env_chain import EnvChain, bare_host_env, has_tensor_level
 from rlkit_plugins.compact import NextAt
 from rlkit_plugins.errors import UsageError
+from rlkit_plugins.host_arrays import flagged_rows, stack_steps
 from rlkit_plugins.tensor_level import END_FLAGS, Key, Tensors, as_path, in_next, upload, with_rows
 
 Rollout = tuple[TensorDictBase, NextAt]
@@ -32,43 +35,50 @@ class TensorRoute:
     def __init__(
         self, env: EnvBase, actor: Actor, device: torch.device, compact_keys: list[Key]
     ) -> None:
-        self._chain, self._actor, self._device = EnvChain(env), actor, device
+        self._actor, self._device, self._compact_keys = actor, device, compact_keys
         self._env_device, self._batch_size = env.device, env.batch_size
         self._action_keys, self._observation_keys = env.action_keys, env.observation_keys
-        self._compact_keys = compact_keys
         self._data: Tensors = {}
+        self._chain, self._host = EnvChain(env), bare_host_env(env)
 
     def reset(self) -> None:
         no = torch.zeros(*self._batch_size, 1, dtype=torch.bool, device=self._env_device)
         self._data = {**self._chain.reset(), **dict.fromkeys(END_FLAGS, no)}
 
     def rollout(self, steps: int) -> Rollout:
-        chain, actor, data = self._chain, self._actor, self._data
+        actor, plain = self._actor, self._actor.plain
+        data: dict[Key, Any]
+        # With numpy on both sides and nothing in between, no step needs a tensor at all.
+        if self._host is not None and actor.on_arrays:
+            act, step, reset = actor.act_on_arrays, self._host.step_arrays, self._host.reset_arrays
+            data = {key: value.numpy() for key, value in self._data.items()}
+        else:
+            act, step, reset = actor.__call__, self._chain.step, self._chain.reset
+            data = self._data
         downloads = actor.device != self._env_device
         acted_steps, outcomes = [], []
         for _ in range(steps):
-            acted = actor(data)
+            acted = act(data)
             if downloads:
                 actions = {key: acted[key].to(self._env_device) for key in self._action_keys}
-                outcome = chain.step({**data, **actions})
+                outcome = step({**data, **actions})
             else:
-                outcome = chain.step(acted)
+                outcome = step(acted)
             acted_steps.append(acted)
             outcomes.append(outcome)
             # As in TorchRL, a policy finds what it wrote at the step before.
-            data = dict(data if actor.plain else acted)
+            data = dict(data if plain else acted)
             for key in self._observation_keys:
                 data[key] = outcome[key]
-            if (ended := outcome["done"].nonzero()).numel():
-                rows = ended.select(1, 0)
-                for key, first in chain.reset(rows).items():
+            if len(rows := flagged_rows(outcome["done"])):
+                for key, first in reset(rows).items():
                     data[key] = with_rows(outcome[key], rows, first)
-        self._data = data
+        self._data = {key: torch.as_tensor(value) for key, value in data.items()}
         return self._assemble(acted_steps, outcomes)
 
     def _assemble(self, acted_steps: list[Tensors], outcomes: list[Tensors]) -> Rollout:
         def stack(steps: list[Tensors], key: Key) -> Tensor:
-            return upload(torch.stack([step[key] for step in steps], 1), self._device)
+            return upload(stack_steps([step[key] for step in steps], 1), self._device)
 
         kept = [key for key in outcomes[0] if key not in self._compact_keys]
         columns = {key: stack(acted_steps, key) for key in acted_steps[0] if key not in END_FLAGS}
@@ -79,7 +89,7 @@ class TensorRoute:
         def next_at(env: Tensor, time: Tensor) -> Tensors:
             ends = list(zip(env.tolist(), time.tolist(), strict=True))
             return {
-                key: upload(torch.stack([outcomes[t][key][e] for e, t in ends]), self._device)
+                key: upload(stack_steps([outcomes[t][key][e] for e, t in ends], 0), self._device)
                 for key in self._compact_keys
             }
 

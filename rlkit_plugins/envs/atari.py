@@ -114,7 +114,7 @@ class AtariEnv(SimulatorEnv):
         self._lives = np.zeros(num_envs, np.int32)
         self._frames: np.ndarray | None = None
 
-    def _reset_arrays(self, rows: list[int], seeds: list[int | None]) -> Arrays:
+    def _reset_simulators(self, rows: list[int], seeds: list[int | None]) -> Arrays:
         mask = np.zeros(self.num_envs, bool)
         mask[rows] = True
         # ALE takes seeds in the order of the mask, and -1 keeps an env's stream.
@@ -128,7 +128,9 @@ class AtariEnv(SimulatorEnv):
             arrays[END_OF_LIFE] = np.zeros((len(rows), 1), bool)
         return arrays
 
-    def _step_arrays(self, action: np.ndarray) -> tuple[Arrays, np.ndarray, np.ndarray, np.ndarray]:
+    def _step_simulators(
+        self, action: np.ndarray
+    ) -> tuple[Arrays, np.ndarray, np.ndarray, np.ndarray]:
         if self._frames is None:
             raise RuntimeError("AtariEnv: call reset before the first step.")
         frames, reward, terminated, _, info = self._emulator.step(self._offered[action])

@@ -1,5 +1,6 @@
 """Builds the right adapter for an env id."""
 
+import dataclasses
 import difflib
 import importlib
 import importlib.util
@@ -42,6 +43,9 @@ def make_env(
         return AtariEnv(num_envs=num_envs, device=device, **{**spec.kwargs, **options})
     # Native vector envs cannot reset one env alone, so they cannot give exact transitions.
     options = {"vectorization_mode": "sync", **options}
+    if str(spec.entry_point).startswith("gymnasium.envs."):
+        # gymnasium's own envs pass these wrappers' checks, which are not free.
+        spec = dataclasses.replace(spec, disable_env_checker=True, order_enforce=False)
     try:
         vector_env = gym.make_vec(spec, num_envs, wrappers=list(wrappers), **options)
     except gym.error.DependencyNotInstalled as error:

@@ -24,14 +24,13 @@ class DirectStepper:
 
     def reset(self, rows: list[int], seeds: list[int | None]) -> Arrays:
         pairs = zip(rows, seeds, strict=True)
-        return self._codec.from_list([self._envs[row].reset(seed=seed)[0] for row, seed in pairs])
+        first = [self._envs[row].reset(seed=seed)[0] for row, seed in pairs]
+        return self._codec.convert(first, listed=True)
 
     def step(self, actions: np.ndarray) -> tuple[Arrays, Any, Any, Any]:
-        # Envs check and compare Python ints much faster than numpy's.
-        each = actions.tolist() if actions.ndim == 1 and actions.dtype.kind == "i" else actions
-        results = [env.step(action) for env, action in zip(self._envs, each, strict=True)]
+        results = [env.step(actions[row]) for row, env in enumerate(self._envs)]
         observations, reward, terminated, truncated, _ = zip(*results, strict=True)
-        return self._codec.from_list(observations), reward, terminated, truncated
+        return self._codec.convert(observations, listed=True), reward, terminated, truncated
 
 
 class MaskedStepper:
@@ -58,7 +57,7 @@ class MaskedStepper:
                 raise _cannot_reset_rows(self.vector_env)
             options = None if mask.all() else {"reset_mask": mask}
             batch, _ = self.vector_env.reset(seed=self._seed(rows, seeds), options=options)
-            self._first = self._codec.from_batch(batch)
+            self._first = self._codec.convert(batch, listed=False)
         return {key: value[rows] for key, value in self._first.items()}
 
     def _seed(self, rows: list[int], seeds: list[int | None]) -> Any:
@@ -69,12 +68,12 @@ class MaskedStepper:
 
     def step(self, actions: np.ndarray) -> tuple[Arrays, Any, Any, Any]:
         batch, reward, terminated, truncated, info = self.vector_env.step(actions)
-        observations = self._codec.from_batch(batch)
+        observations = self._codec.convert(batch, listed=False)
         if self._same_step:
             self._held = np.logical_or(terminated, truncated)
             if self._held.any():
-                self._first = self._codec.from_batch(batch)
-                final = self._codec.from_list(list(info["final_obs"][self._held]))
+                self._first = self._codec.convert(batch, listed=False)
+                final = self._codec.convert(list(info["final_obs"][self._held]), listed=True)
                 for key, value in final.items():
                     observations[key][self._held] = value
         return observations, reward, terminated, truncated

@@ -1,13 +1,12 @@
 """A TorchRL env over any gymnasium vector env."""
 
-import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
 
 from rlkit_plugins.envs.gym_stepping import make_stepper
 from rlkit_plugins.envs.simulator import Arrays, SimulatorEnv
-from rlkit_plugins.envs.spaces import ObservationCodec, to_env_action, to_spec
+from rlkit_plugins.envs.spaces import ActionCodec, ObservationCodec
 from rlkit_plugins.errors import UsageError
 
 
@@ -25,19 +24,19 @@ class GymVectorEnv(SimulatorEnv):
                 "Use gymnasium.make_vec, or make_env with an id."
             )
         codec = ObservationCodec(vector_env.single_observation_space)
-        action_space: gym.Space = vector_env.single_action_space
-        super().__init__(vector_env.num_envs, codec.specs, to_spec(action_space, "action"), device)
-        self._action_space = action_space
+        actions = ActionCodec(vector_env.single_action_space)
+        super().__init__(vector_env.num_envs, codec.specs, actions.spec, device)
+        self._actions = actions
         self._stepper = make_stepper(vector_env, codec)
         self.vector_env = self._stepper.vector_env
 
-    def _reset_arrays(self, rows: list[int], seeds: list[int | None]) -> Arrays:
+    def _reset_simulators(self, rows: list[int], seeds: list[int | None]) -> Arrays:
         return self._stepper.reset(rows, seeds)
 
-    def _step_arrays(self, action: np.ndarray) -> tuple[Arrays, np.ndarray, np.ndarray, np.ndarray]:
-        observations, reward, terminated, truncated = self._stepper.step(
-            to_env_action(self._action_space, action)
-        )
+    def _step_simulators(
+        self, action: np.ndarray
+    ) -> tuple[Arrays, np.ndarray, np.ndarray, np.ndarray]:
+        observations, reward, terminated, truncated = self._stepper.step(self._actions(action))
         return (
             observations,
             np.array(reward, np.float32).reshape(-1, 1),

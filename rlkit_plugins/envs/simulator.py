@@ -14,7 +14,7 @@ Arrays = dict[Key, np.ndarray]
 
 
 class SimulatorEnv(EnvBase):
-    """A subclass writes ``_reset_arrays`` and ``_step_arrays``, which return new arrays.
+    """A subclass writes ``_reset_simulators`` and ``_step_simulators``, which return new arrays.
 
     Nothing resets by itself: a step that ends an episode returns its final observation, and the
     reset that follows returns the first one of the next.
@@ -35,17 +35,19 @@ class SimulatorEnv(EnvBase):
         self.full_reward_spec = self._batched({"reward": Unbounded((1,))})
         self.full_done_spec = self._batched(flags)
         self.is_closed = False
-        self._seeds: list[int | None] = [None] * num_envs
+        self._seeds: dict[int, int] = {}
         self._latest: Tensors = {}
 
     def _batched(self, specs: dict) -> Composite:
         return Composite(specs).expand(self.batch_size).to(self.device)
 
-    def _reset_arrays(self, rows: list[int], seeds: list[int | None]) -> Arrays:
+    def _reset_simulators(self, rows: list[int], seeds: list[int | None]) -> Arrays:
         """Reset ``rows`` and return their observations."""
         raise NotImplementedError
 
-    def _step_arrays(self, action: np.ndarray) -> tuple[Arrays, np.ndarray, np.ndarray, np.ndarray]:
+    def _step_simulators(
+        self, action: np.ndarray
+    ) -> tuple[Arrays, np.ndarray, np.ndarray, np.ndarray]:
         """Return observations, then the reward, terminated and truncated, each ``[envs, 1]``."""
         raise NotImplementedError
 
@@ -55,9 +57,9 @@ class SimulatorEnv(EnvBase):
 
     def _set_seed(self, seed: int | None) -> None:
         """Give each env a stream of its own, from its next reset on."""
-        self._seeds = (
-            [None] * self.num_envs if seed is None else [*derive_seeds(self.num_envs, seed)]
-        )
+        self._seeds.clear()
+        if seed is not None:
+            self._seeds.update(enumerate(derive_seeds(self.num_envs, seed)))
 
     def _tensors(self, arrays: Arrays) -> Tensors:
         tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
@@ -66,20 +68,24 @@ class SimulatorEnv(EnvBase):
             tensors = {key: upload(tensor, device) for key, tensor in tensors.items()}
         return tensors
 
-    def reset_tensors(self, rows: Tensor | None = None) -> Tensors:
+    def reset_arrays(self, rows: np.ndarray | Tensor | None = None) -> Arrays:
         index = list(range(self.num_envs)) if rows is None else rows.tolist()
-        seeds = [self._seeds[row] for row in index]
-        for row in index:
-            self._seeds[row] = None
-        return self._tensors(self._reset_arrays(index, seeds))
+        seeds = [self._seeds.pop(row, None) for row in index]
+        return self._reset_simulators(index, seeds)
 
-    def step_tensors(self, data: Tensors) -> Tensors:
-        arrays, reward, terminated, truncated = self._step_arrays(data["action"].numpy(force=True))
+    def step_arrays(self, data: Arrays) -> Arrays:
+        arrays, reward, terminated, truncated = self._step_simulators(data["action"])
         arrays["reward"] = reward
         arrays["terminated"] = terminated
         arrays["truncated"] = truncated
         arrays["done"] = terminated | truncated
-        return self._tensors(arrays)
+        return arrays
+
+    def reset_tensors(self, rows: Tensor | None = None) -> Tensors:
+        return self._tensors(self.reset_arrays(rows))
+
+    def step_tensors(self, data: Tensors) -> Tensors:
+        return self._tensors(self.step_arrays({"action": data["action"].numpy(force=True)}))
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         partial = tensordict.get("_step", None)

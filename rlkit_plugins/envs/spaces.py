@@ -1,6 +1,6 @@
 """Translates between gymnasium's spaces and TorchRL's specs and keys."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -75,27 +75,23 @@ class ObservationCodec:
     def __init__(self, space: Space) -> None:
         parts = [(_key(path, part), path, part) for path, part in _parts(space)]
         self.specs = {key: to_spec(part, "observation") for key, _, part in parts}
-        self._parts = [
-            (key, path, _dtype(part), start if np.any(start := getattr(part, "start", 0)) else None)
-            for key, path, part in parts
-        ]
+        self._parts = [(key, path, _dtype(part), _start(part)) for key, path, part in parts]
 
-    def from_list(self, observations: Sequence[Any]) -> Arrays:
-        """Convert one observation for each env."""
-        return self._convert(
-            lambda path: [_at(path, x) for x in observations] if path else observations
-        )
-
-    def from_batch(self, batch: Any) -> Arrays:
-        """Convert a vector env's observation."""
-        return self._convert(lambda path: _at(path, batch))
-
-    def _convert(self, pick: Callable[[tuple[Any, ...]], Any]) -> Arrays:
+    def convert(self, observations: Any, *, listed: bool) -> Arrays:
+        """Convert a vector env's observation or, if ``listed``, one observation for each env."""
         arrays = {}
         for key, path, dtype, start in self._parts:
-            array = np.array(pick(path), dtype=dtype)
+            part = observations
+            if path:
+                part = [_at(path, x) for x in part] if listed else _at(path, part)
+            array = np.array(part, dtype)
             arrays[key] = array if start is None else array - start
         return arrays
+
+
+def _start(space: Space) -> Any:
+    start = getattr(space, "start", 0)
+    return start if np.any(start) else None
 
 
 def _at(path: tuple[Any, ...], value: Any) -> Any:
@@ -104,10 +100,17 @@ def _at(path: tuple[Any, ...], value: Any) -> Any:
     return value
 
 
-def to_env_action(space: Space, action: np.ndarray) -> np.ndarray:
-    """Return a new batch of actions, ``[envs, ...]``, that lies inside ``space``."""
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return (action + space.start).astype(space.dtype, copy=False)
-    if isinstance(space, spaces.Box):
-        action = np.minimum(np.maximum(action, space.low), space.high)
-    return action.astype(space.dtype)
+class ActionCodec:
+    """Turns a batch of actions, ``[envs, ...]``, into a new one that lies inside ``space``."""
+
+    def __init__(self, space: Space) -> None:
+        self.spec = to_spec(space, "action")
+        self._dtype, self._start = space.dtype, _start(space)
+        self._bounds = (space.low, space.high) if isinstance(space, spaces.Box) else None
+
+    def __call__(self, action: np.ndarray) -> np.ndarray:
+        if self._start is not None:
+            action = action + self._start
+        if self._bounds is not None:
+            action = np.minimum(np.maximum(action, self._bounds[0]), self._bounds[1])
+        return action.astype(self._dtype)

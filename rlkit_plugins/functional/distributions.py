@@ -19,6 +19,7 @@ class Family(NamedTuple):
     noise: Callable[[Tensor], Tensor]  # (a tensor to fill) -> noise
     sample: Callable[..., Tensor]  # (noise, *parameters) -> action
     mode: Callable[..., Tensor]  # (*parameters) -> action
+    works_on_arrays: bool  # sample and mode also take numpy arrays
     log_prob_and_entropy: Callable[..., tuple[Tensor, Tensor]]  # (action, *parameters)
 
 
@@ -63,19 +64,22 @@ CATEGORICAL = Family(
     noise=gumbel_noise,
     sample=lambda noise, logits: (logits + noise).argmax(-1),
     mode=lambda logits: logits.argmax(-1),
+    works_on_arrays=True,
     log_prob_and_entropy=categorical_log_prob_and_entropy,
 )
 ONE_HOT = Family(
     noise=gumbel_noise,
     sample=lambda noise, logits: _one_hot_mode(logits + noise),
     mode=_one_hot_mode,
+    works_on_arrays=False,
     log_prob_and_entropy=lambda action, logits: categorical_log_prob_and_entropy(
         action.long().argmax(-1), logits
     ),
 )
 GAUSSIAN = Family(
     noise=lambda out: out.normal_(),
-    sample=lambda noise, loc, scale: torch.addcmul(loc, scale, noise),
+    sample=lambda noise, loc, scale: loc + scale * noise,
     mode=lambda loc, scale: loc,
+    works_on_arrays=True,
     log_prob_and_entropy=gaussian_log_prob_and_entropy,
 )

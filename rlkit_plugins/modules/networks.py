@@ -1,7 +1,7 @@
-"""Trunks, written for low overhead at small batch sizes."""
+"""Trunks: the layers between an observation and the heads."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from torchrl.data import Categorical, MultiCategorical, TensorSpec
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.functional.pixels import frame_differences
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh_, "relu": torch.relu_}
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 
@@ -25,23 +25,16 @@ def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     return layer
 
 
-class MLP(nn.Module):
+class MLP(nn.Sequential):
     """Linear layers of the given ``sizes``, input first, each followed by ``activation``."""
 
     def __init__(self, sizes: Sequence[int], activation: str = "tanh") -> None:
         super().__init__()
         if activation not in ACTIVATIONS:
             raise UsageError(f"activation={activation!r} must be one of {list(ACTIVATIONS)}.")
-        self.activation = ACTIVATIONS[activation]
         self.out_features = sizes[-1]
-        for index, (inputs, outputs) in enumerate(pairwise(sizes)):
-            self.add_module(str(index), orthogonal(nn.Linear(inputs, outputs)))
-
-    def forward(self, features: Tensor) -> Tensor:
-        # At a few envs, calling each layer as a module costs as much as its arithmetic.
-        for layer in self._modules.values():
-            features = self.activation(F.linear(features, layer.weight, layer.bias))  # type: ignore[union-attr, arg-type]
-        return features
+        for inputs, outputs in pairwise(sizes):
+            self.extend([orthogonal(nn.Linear(inputs, outputs)), ACTIVATIONS[activation]()])
 
 
 class VectorTrunk(nn.Module):

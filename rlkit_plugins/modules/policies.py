@@ -9,6 +9,7 @@ from torchrl.data import Bounded, Categorical, TensorSpec, Unbounded
 from torchrl.modules import IndependentNormal, ProbabilisticActor
 
 from rlkit_plugins.errors import UsageError
+from rlkit_plugins.host_arrays import ArrayFunction, array_function
 from rlkit_plugins.modules.networks import orthogonal
 from rlkit_plugins.tensor_level import Key
 
@@ -24,6 +25,12 @@ class GaussianHead(nn.Module):
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         loc = self.mean(features)
         return loc, self.log_std.exp().expand_as(loc)
+
+    def array_function(self, rows: int) -> ArrayFunction | None:
+        if (mean := array_function(self.mean, rows)) is None:
+            return None
+        scale = self.log_std.exp().expand(rows, -1).numpy(force=True)
+        return lambda features: (mean(features), scale)
 
 
 class ActorCritic(nn.Module):

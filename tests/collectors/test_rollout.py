@@ -7,12 +7,13 @@ from torch import nn
 from torchrl import envs
 from torchrl.collectors import Collector
 from torchrl.envs import ExplorationType
-from torchrl.modules import GRUModule, ProbabilisticActor
+from torchrl.modules import MLP, GRUModule, ProbabilisticActor
 
 from rlkit_plugins import transforms as T
 from rlkit_plugins.collectors import RolloutCollector, expand_batch
 from rlkit_plugins.collectors.acting import Actor
 from rlkit_plugins.envs import make_env
+from rlkit_plugins.modules import ActorCritic
 from rlkit_plugins.objectives import FusedPPOLoss
 from rlkit_plugins.tensor_level import leaves
 from tests.counting import (
@@ -121,6 +122,42 @@ def test_gaussian_policies_and_inverse_transforms_equal_stock(shared, view):
         return counting_env(halve, action_space=BOX)
 
     assert_equals_stock(make, getattr(small_model(make(), shared), view), "tensor")
+
+
+@pytest.mark.parametrize("action_space", [None, BOX])
+@pytest.mark.parametrize(
+    ("trunk", "on_arrays"),
+    [
+        (lambda: nn.Sequential(nn.Linear(3, 16), nn.ReLU(), nn.Identity()), True),
+        (lambda: MLP(3, 16, num_cells=[8, 8]), True),
+        (lambda: MLP(3, 16, num_cells=[512, 512]), False),
+        (lambda: nn.Sequential(nn.Linear(3, 16), nn.GELU()), False),
+        (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(3, 16)), False),
+    ],
+)
+def test_small_known_networks_act_in_numpy_the_rest_in_torch_and_both_equal_stock(
+    action_space, trunk, on_arrays
+):
+    make = lambda: counting_env(action_space=action_space)  # noqa: E731
+    policy = ActorCritic(trunk(), 16, make().action_spec_unbatched).policy
+    assert Actor(policy, make(), GREEDY, 1, False).on_arrays == on_arrays
+    assert_equals_stock(make, policy, "tensor")
+
+
+def test_a_hook_added_between_batches_is_called():
+    model, calls = small_model(counting_env()), []
+    collector = RolloutCollector(counting_env(), model.policy, frames_per_batch=6)
+    first = collector.rollout()
+    handle = model.trunk.register_forward_hook(lambda *_: calls.append(1))
+    second = collector.rollout()
+    handle.remove()
+    third = collector.rollout()
+    assert len(calls) == 2
+    assert [b["observation"][2, :, 1].tolist() for b in (first, second, third)] == [
+        [0, 1],
+        [2, 3],
+        [4, 0],
+    ]
 
 
 def test_pixels_one_env_and_a_real_env_equal_stock():
@@ -242,9 +279,9 @@ def test_the_next_batch_uses_new_weights(base, how):
 
 def test_acting_reads_nothing_back_to_the_host():
     env = counting_env()
-    actor = Actor(
-        small_model(env).policy, env.batch_size, env.device, ExplorationType.RANDOM, 4, False
-    )
+    model = small_model(env)
+    model.trunk[1] = nn.GELU()  # Keeps the policy in torch, as on a GPU.
+    actor = Actor(model.policy, env, ExplorationType.RANDOM, 4, False)
     data = leaves(env.reset())
     with NoHostReads():
         assert actor(data)["action"].shape == (3,)
