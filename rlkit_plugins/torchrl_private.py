@@ -1,9 +1,10 @@
-"""Every use of a private TorchRL or tensordict name, so that an upgrade has one file to check.
+"""Every use of a private TorchRL, tensordict or torch name, so an upgrade has one file to check.
 
 The hooks that TorchRL asks subclasses to write (``_step``, ``_reset`` and so on) are implemented
 where they belong; calling them on someone else's object happens only here.
 """
 
+import torch
 from tensordict import TensorDictBase
 from tensordict.nn import ProbabilisticTensorDictModule, TensorDictModule, TensorDictSequential
 from torch import nn
@@ -38,6 +39,11 @@ def acts_outside_steps(transform: Transform) -> bool:
         getattr(kind, hook) is not getattr(Transform, hook)
         for hook in ("_post_step_mdp_hooks", "_reset_env_preprocess")
     )
+
+
+def inside_vmap() -> bool:
+    """Whether a ``torch.func`` transform is running, as it does in TorchRL's value estimators."""
+    return torch._C._are_functorch_transforms_active()
 
 
 def has_hooks(module: nn.Module) -> bool:

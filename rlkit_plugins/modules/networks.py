@@ -10,10 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchrl.data import Categorical, MultiCategorical, TensorSpec
 
+from rlkit_plugins import torchrl_private
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.functional.pixels import frame_differences
+from rlkit_plugins.functional.static_background import Convolution, convolve_changes
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
+_FEWEST_IMAGES_TO_SHARE = 16
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 
@@ -119,22 +122,45 @@ class ConvTrunk(nn.Module):
             channels = filters
             height, width = ((side - kernel) // stride + 1 for side in (height, width))
         self.convolutions = nn.ModuleList(layers)
+        for layer in layers:
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
         self.mlp = MLP([channels * height * width, *hidden], "relu")
         self.out_features = self.mlp.out_features
 
     def forward(self, pixels: Tensor) -> Tensor:
         images = pixels.reshape(-1, *pixels.shape[-3:])
-        dtype = torch.bfloat16 if self.bf16 else torch.float32
-        features = images.to(dtype, memory_format=torch.channels_last, copy=True)
-        if self.offset:
-            features.sub_(self.offset)
+        layers = []
+        for index, layer in enumerate(self.convolutions):
+            assert isinstance(layer, nn.Conv2d)
+            weight: Tensor = layer.weight
+            if index == 0:
+                weight = (weight.movedim(1, -1) @ self.mixing).movedim(-1, 1)
+            layers.append(Convolution(weight, layer.bias, layer.stride[0]))
         with torch.autocast(pixels.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
-            for index, layer in enumerate(self.convolutions):
-                assert isinstance(layer, nn.Conv2d)
-                weight: Tensor = layer.weight
-                if index == 0:
-                    weight = (weight.movedim(1, -1) @ self.mixing).movedim(-1, 1)
-                features = F.conv2d(features, weight, layer.bias, layer.stride).relu_()
+            features, applied = None, 0
+            if layers and _may_skip_background(images):
+                features, applied = convolve_changes(images, self.offset, layers)
+            if features is None:
+                dtype = torch.bfloat16 if self.bf16 else torch.float32
+                # Channels-last is the fast layout. Asking for it by name would fail under vmap.
+                features = images.movedim(1, -1).to(
+                    dtype, copy=True, memory_format=torch.contiguous_format
+                )
+                features = features.movedim(-1, 1)
+                features = features.sub_(self.offset) if self.offset else features
+            for weight, bias, stride in layers[applied:]:
+                features = F.conv2d(features, weight, bias, stride).relu_()
             # Flattening in memory order needs no copy.
             features = self.mlp(features.permute(0, 2, 3, 1).flatten(1))
         return features.float().view(*pixels.shape[:-3], -1)
+
+
+def _may_skip_background(images: Tensor) -> bool:
+    """Whether the batch is large enough to gain, and shapes may depend on its data."""
+    return (
+        images.is_cpu
+        and images.dtype == torch.uint8
+        and len(images) >= _FEWEST_IMAGES_TO_SHARE
+        and not torch.compiler.is_compiling()
+        and not torchrl_private.inside_vmap()
+    )

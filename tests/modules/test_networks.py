@@ -5,6 +5,7 @@ import torch
 from torch.nn import functional as F
 from torchrl.data import Binary, Categorical, Unbounded
 
+from rlkit_plugins.envs import make_env
 from rlkit_plugins.modules import MLP, ActorCritic, ConvTrunk, VectorTrunk
 from rlkit_plugins.transforms import FrameDiff
 from tests.counting import counting_env, small_model
@@ -59,3 +60,17 @@ def test_the_state_holds_each_layer_once_and_a_copy_acts_with_its_own(shared):
 def test_an_unsupported_action_space_is_named():
     with pytest.raises(ValueError, match="not Binary"):
         ActorCritic(MLP([2, 4]), 4, Binary(3))
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_real_frames_give_the_same_features_in_one_batch_singly_and_under_vmap(bf16):
+    env = make_env("ALE/Pong-v5", grayscale=True, size=(84, 84))
+    frames = env.rollout(48)["pixels"][0].movedim(-1, 1)
+    network = ConvTrunk((1, 84, 84), bf16=bf16)
+    expected = torch.stack([network(frame) for frame in frames])
+    tolerance = {"atol": 0.03, "rtol": 0.03} if bf16 else {}
+    torch.testing.assert_close(network(frames), expected, **tolerance)
+    if not bf16:
+        torch.testing.assert_close(
+            torch.vmap(network)(frames.unflatten(0, (2, 24))).flatten(0, 1), expected
+        )

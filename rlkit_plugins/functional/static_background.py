@@ -1,0 +1,97 @@
+"""Convolutions that compute a batch's common background once.
+
+The frames of a game mostly show the same background, so most of a convolution's windows hold the
+same pixels in every image, and give the same output. Here a layer's output is a table of distinct
+feature vectors, and an index says which row each position of each image has. The values and
+gradients are those of the dense layers.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+# Past this share of changed windows, gathering them costs more than it saves.
+_MOST_CHANGED = 0.7
+_WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+
+
+class Convolution(NamedTuple):
+    weight: Tensor  # [filters, channels, kernel, kernel]
+    bias: Tensor | None
+    stride: int
+
+
+def convolve_changes(
+    images: Tensor, offset: int, layers: Sequence[Convolution]
+) -> tuple[Tensor | None, int]:
+    """Apply leading ReLU ``layers`` to ``images - offset``, uint8 ``[N, C, H, W]``, while it pays.
+
+    Returns the channels-last result and the number of layers applied, or ``(None, 0)``. Its shapes
+    depend on the data, so it is for eager code on a CPU.
+    """
+    weight, bias, stride = layers[0]
+    kernel = weight.shape[-1]
+    # Comparing and gathering several pixels as one word is several times faster.
+    width = math.gcd(kernel, stride, images.shape[-1], 4)
+    words = images.contiguous().view(_WORDS[width])
+    background = _majority(words[:: max(1, len(words) // 3)][:3])
+    differs = (words != background).view(torch.uint8).amax(1)
+    changed = _any_in_window(differs, kernel, stride, width)
+    if not _pays(changed):
+        return None, 0
+    windows = [
+        x.unfold(2, kernel, stride).unfold(3, kernel // width, stride // width).movedim(1, 3)
+        for x in (background, words)
+    ]
+    patches = torch.cat([windows[0].flatten(0, 2), windows[1][changed.bool()]])
+    patches = patches.flatten(1).view(torch.uint8).to(weight.dtype)
+    table = _apply(patches.sub_(offset) if offset else patches, weight, bias)
+    index, applied = _table_rows(changed), 1
+
+    for weight, bias, stride in layers[1:]:
+        kernel = weight.shape[-1]
+        changed = _any_in_window(changed, kernel, stride)
+        if not _pays(changed):
+            break
+        rows = index.unfold(1, kernel, stride).unfold(2, kernel, stride)
+        rows = torch.cat([rows[0].flatten(0, 1), rows[1:][changed.bool()]])
+        patches = table.index_select(0, rows.flatten()).view(len(rows), -1)
+        table = _apply(patches, weight.movedim(1, -1), bias)
+        index, applied = _table_rows(changed), applied + 1
+
+    features = table.index_select(0, index[1:].flatten()).view(*index[1:].shape, -1)
+    return features.movedim(-1, 1), applied
+
+
+def _apply(patches: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # Even under autocast the table has the weights' dtype: a background row's gradient is the sum
+    # of thousands of terms.
+    return F.linear(patches, weight.flatten(1), bias).to(weight.dtype).relu_()
+
+
+def _majority(samples: Tensor) -> Tensor:
+    """Return ``[1, ...]`` values that two of three ``samples`` share, wherever two do."""
+    first, second, third = samples[:1], samples[len(samples) // 2][None], samples[-1:]
+    return torch.where(second == third, second, first)
+
+
+def _any_in_window(flags: Tensor, kernel: int, stride: int, width: int = 1) -> Tensor:
+    """Reduce uint8 ``[N, H, W / width]`` flags to one for each of a convolution's windows."""
+    rows = flags.unfold(1, kernel, stride).amax(-1)
+    columns = rows.unfold(2, kernel // width, stride // width).unbind(-1)
+    return torch.stack(columns).amax(0)
+
+
+def _pays(changed: Tensor) -> bool:
+    return int(changed.count_nonzero()) <= _MOST_CHANGED * changed.numel()
+
+
+def _table_rows(changed: Tensor) -> Tensor:
+    """Return the ``[1 + N, h, w]`` table rows of the background, and then of each image."""
+    shared = torch.arange(changed[0].numel()).view(1, *changed.shape[1:])
+    own = changed.flatten().cumsum(0).view_as(changed) + (shared.numel() - 1)
+    return torch.cat([shared, torch.where(changed.bool(), own, shared)])
