@@ -20,7 +20,7 @@ def train(config: PPOConfig) -> dict[str, Any]:
         total_frames=cfg.total_steps,
         compact=True,
         cuda_graph=True,
-        num_threads=1,  # Leaves the other cores to the simulator.
+        num_threads=cfg.acting_threads,
     )
     advantage = GAE(
         gamma=cfg.gamma, lmbda=cfg.gae_lambda, value_network=model.critic, skip_existing=True

@@ -98,6 +98,7 @@ class RunConfig:
     compile: bool | str = option("auto", "compile the update", one_of("auto", True, False))
     precision: str = option("auto", "of convolutional trunks", one_of("auto", "fp32", "bf16"))
     threads: Open[int] = option(None, "torch threads for updates", POSITIVE)
+    acting_threads: Open[int] = option(None, "torch threads while collecting", POSITIVE)
     gamma: float = option(0.99, "discount", FRACTION)
 
 

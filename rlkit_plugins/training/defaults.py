@@ -101,6 +101,10 @@ def _fill_from_machine(config: PPOConfig, pixels: bool) -> None:
         # Small networks are bound by Python, and more threads only get in each other's way.
         small = not pixels and max(config.network.hidden or [0]) < 256
         config.threads = 1 if small or cuda else torch.get_num_threads()
+    if config.acting_threads is None:
+        # Idle torch threads spin on the emulator's cores, which only a large network repays.
+        large = max(config.network.hidden or [0]) >= 512
+        config.acting_threads = config.threads if large else 1
     if config.precision == "auto":
         config.precision = "bf16" if pixels and _has_bf16(cuda) else "fp32"
     elif config.precision == "bf16" and not pixels:

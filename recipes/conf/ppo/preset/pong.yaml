@@ -1,27 +1,30 @@
 # @package _global_
-# Pong from frame differences, without sticky actions.
+# Pong from frame differences, without sticky actions. Stops once it wins nearly every point.
 env:
   id: ALE/Pong-v5
   num_envs: 16
   options:
     repeat_action_probability: 0.0
-    size: [42, 40]
-    actions: [0, 2, 3]
-  crop: [7, 3, 0, 0]
-  image_size: [32, 40]
+    size: [105, 80]
+    actions: [0, 2, 3]  # Stay, up and down. The other three repeat them with FIRE.
+  crop: [16, 5, 0, 0]  # The playing field, without the score.
+  image_size: [84, 80]
   frames: 3
 network:
-  convolutions: [[16, 4, 2], [32, 4, 2]]
+  convolutions: [[16, 8, 4], [32, 4, 2]]
   hidden: [256]
   frame_diff: true
-  pixel_scale: 0.03125
-  pixel_offset: 87
+  pixel_offset: 87  # The grey level of the field.
+  pixel_scale: 0.015625
 eval:
-  every: 0
-total_steps: 200_000
+  every: 50_000
+total_steps: 440_000
+target_return: 19
 rollout_length: 64
 epochs: 3
-lr: 1.2e-3
-lr_end: 0.0
+lr: 1e-3
+lr_end: 0.02
 clip: 0.2
+gamma: 0.98
+entropy_coeff: 0.004
 value_coeff: 0.25
