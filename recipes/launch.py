@@ -74,7 +74,8 @@ def _for_hydra(argument: str, options: list[str], presets: list[str]) -> str:
     if not equals or not key[:1].isalpha() or key.startswith("hydra"):
         return argument
     if key.startswith("env.options"):
-        return f"++{argument}"  # These are the env's own, so the schema does not list them.
+        # These are the env's own, so the schema does not list them.
+        return f"++{key}={_whole_number(value)}"
     known = [*options, "preset", *{option.partition(".")[0] for option in options}]
     if key not in known:
         ending = [option for option in options if option.endswith(f".{key}")]

@@ -8,7 +8,7 @@ import torch
 from tensordict import TensorDictBase
 from tensordict.nn import ProbabilisticTensorDictModule, TensorDictModule, TensorDictSequential
 from torch import nn
-from torchrl.envs import Compose, EnvBase, Transform
+from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
 from torchrl.objectives import LossModule
 
 from rlkit_plugins.tensor_level import Key
@@ -18,6 +18,16 @@ def container_of(transform: Transform) -> Transform | EnvBase | None:
     """Return the ``Compose`` or env that directly holds ``transform``."""
     reference = transform.__dict__.get("_container")
     return None if reference is None else reference()
+
+
+def chain_around(transform: Transform) -> list[Transform]:
+    """Return all the transforms of the env or ``Compose`` that holds ``transform``, in order."""
+    while isinstance(container := container_of(transform), Transform):
+        transform = container
+    chain = flatten_transforms(transform)
+    while isinstance(container := getattr(container, "base_env", None), TransformedEnv):
+        chain = flatten_transforms(container.transform) + chain
+    return chain
 
 
 def step_transform(

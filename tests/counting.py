@@ -55,6 +55,14 @@ class CountingPixels(Counting):
         return np.broadcast_to(colour, (12, 10, 3)).astype(np.uint8)
 
 
+class ChannelsFirst(CountingPixels):
+    observation_space = spaces.Box(0, 255, (3, 12, 10), np.uint8)
+
+    def observe(self, action=0):
+        return super().observe().transpose(2, 0, 1)
+
+
+gym.register("ChannelsFirst-v0", ChannelsFirst)
 gym.register("Counting-v0", Counting)
 gym.register("CountingPixels-v0", CountingPixels)
 

@@ -127,6 +127,8 @@ class RolloutCollector(BaseCollector):
                 torch.set_num_threads(threads)
         self._frames += self.frames_per_batch
         self._iter += 1
+        private = [key for key in batch.keys(True) if as_path(key)[-1].startswith("_")]
+        batch.exclude(*private, inplace=True)
         batch.set(TRAJECTORY_IDS, self._trajectory_ids(batch))
         if self._compact:
             keep_final_observations(batch, next_at)

@@ -130,11 +130,10 @@ class OrdinaryRoute:
             transition, self._current = self._env.step_and_maybe_reset(self._act(self._current))
             transitions.append(transition)
         batch = TensorDict.maybe_dense_stack(transitions, self._env.ndim).to(self._device)
-        private = [key for key in batch.keys(True) if as_path(key)[-1].startswith("_")]
         if self._actor.plain:
             batch = self._actor.finish(batch)
         dropped = {key: batch.pop(in_next(key)) for key in self._compact_keys}
         return (
-            batch.exclude(*private, inplace=True),
+            batch,
             lambda env, time: {key: value[env, time] for key, value in dropped.items()},
         )

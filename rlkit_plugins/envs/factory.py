@@ -58,9 +58,13 @@ def make_env(
     return GymVectorEnv(vector_env, device=device)
 
 
+def is_atari_game(spec: EnvSpec) -> bool:
+    return spec.entry_point == "ale_py.env:AtariEnv"
+
+
 def runs_on_atari_env(spec: EnvSpec, options: dict[str, Any]) -> bool:
     """Whether ``spec`` is an Atari game with settings that the vector emulator supports."""
-    if spec.entry_point != "ale_py.env:AtariEnv":
+    if not is_atari_game(spec):
         return False
     settings = {**spec.kwargs, **options}
     single_game_options = inspect.signature(import_ale().env.AtariEnv.__init__).parameters

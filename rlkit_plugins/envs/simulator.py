@@ -7,6 +7,7 @@ from torch import Tensor
 from torchrl.data import Categorical, Composite, TensorSpec, Unbounded
 from torchrl.envs import EnvBase
 
+from rlkit_plugins.errors import UsageError
 from rlkit_plugins.seeding import derive_seeds
 from rlkit_plugins.tensor_level import END_FLAGS, Key, Tensors, upload, with_rows
 
@@ -35,6 +36,8 @@ class SimulatorEnv(EnvBase):
         self.full_reward_spec = self._batched({"reward": Unbounded((1,))})
         self.full_done_spec = self._batched(flags)
         self.is_closed = False
+        self._action_shape = (num_envs, *action.shape)
+        self._discrete = not action.dtype.is_floating_point
         self._seeds: dict[int, int] = {}
         self._latest: Tensors = {}
 
@@ -74,7 +77,14 @@ class SimulatorEnv(EnvBase):
         return self._reset_simulators(index, seeds)
 
     def step_arrays(self, data: Arrays) -> Arrays:
-        arrays, reward, terminated, truncated = self._step_simulators(data["action"])
+        action = data["action"]
+        if action.shape != self._action_shape or (self._discrete and action.dtype.kind == "f"):
+            hint = " A discrete action is an index, and not one-hot." if self._discrete else ""
+            raise UsageError(
+                f"The action is {action.dtype} of shape {list(action.shape)}, but the env takes "
+                f"{list(self._action_shape)} {'integers' if self._discrete else 'floats'}.{hint}"
+            )
+        arrays, reward, terminated, truncated = self._step_simulators(action)
         arrays["reward"] = reward
         arrays["terminated"] = terminated
         arrays["truncated"] = truncated
@@ -94,13 +104,7 @@ class SimulatorEnv(EnvBase):
                 f"{type(self).__name__} steps all of its envs together, so it cannot honour a "
                 '"_step" mask. Roll out with break_when_any_done=False.'
             )
-        action = tensordict.get("action")
-        if action.shape != self.full_action_spec["action"].shape:
-            raise ValueError(
-                f"The action has shape {list(action.shape)}, but the env takes "
-                f"{list(self.full_action_spec['action'].shape)}."
-            )
-        self._latest = self.step_tensors({"action": action})
+        self._latest = self.step_tensors({"action": tensordict.get("action")})
         return TensorDict(self._latest, self.batch_size, device=self.device)
 
     def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: object) -> TensorDictBase:

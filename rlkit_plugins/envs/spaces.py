@@ -10,9 +10,14 @@ from torchrl.data import Binary, Bounded, Categorical, MultiCategorical, TensorS
 
 from rlkit_plugins.envs.simulator import Arrays
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.tensor_level import Key
+from rlkit_plugins.tensor_level import END_FLAGS, Key
 
-_RESERVED = ("action", "reward", "done", "terminated", "truncated", "next", "collector")
+# Keys that collectors and losses write. A Dict entry with such a name gets a prefix.
+_RESERVED = {
+    *END_FLAGS,
+    *("action", "action_log_prob", "reward", "raw_reward", "next", "collector"),
+    *("state_value", "advantage", "value_target"),
+}
 
 
 def _dtype(space: Space) -> type[np.generic]:

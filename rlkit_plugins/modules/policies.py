@@ -11,7 +11,7 @@ from torchrl.modules import IndependentNormal, ProbabilisticActor
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.host_arrays import ArrayFunction, array_function
 from rlkit_plugins.modules.networks import orthogonal
-from rlkit_plugins.tensor_level import Key
+from rlkit_plugins.tensor_level import Key, as_path
 
 
 class GaussianHead(nn.Module):
@@ -70,12 +70,18 @@ class ActorCritic(nn.Module):
         self.action_head, parameters, distribution = _action_head(features, action_spec, log_std)
         self.value_head = orthogonal(nn.Linear(features, 1), gain=1.0)
 
-        body = TensorDictModule(trunk, list(in_keys), ["hidden"])
-        head = TensorDictModule(self.action_head, ["hidden"], parameters)
-        value = TensorDictModule(self.value_head, ["hidden"], ["state_value"])
+        # An observation may well be called "loc" or "hidden".
+        taken = {as_path(key)[0] for key in in_keys}
+        keys = {
+            name: f"policy_{name}" if name in taken else name for name in ("hidden", *parameters)
+        }
+        hidden = [keys.pop("hidden")]
+        body = TensorDictModule(trunk, list(in_keys), hidden)
+        head = TensorDictModule(self.action_head, hidden, list(keys.values()))
+        value = TensorDictModule(self.value_head, hidden, ["state_value"])
         actor = ProbabilisticActor(
             TensorDictSequential(body, head),
-            in_keys=parameters,
+            in_keys=keys,
             distribution_class=distribution,
             return_log_prob=True,
         )
@@ -83,7 +89,7 @@ class ActorCritic(nn.Module):
         if critic_trunk is None:
             acting, kept = [*acting, value], [*kept, "state_value"]
         else:
-            body = TensorDictModule(critic_trunk, list(in_keys), ["hidden"])
+            body = TensorDictModule(critic_trunk, list(in_keys), hidden)
         # These are views of the layers above. Left unregistered, they add nothing to state_dict.
         vars(self).update(
             actor=actor,

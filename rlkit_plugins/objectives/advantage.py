@@ -39,8 +39,8 @@ class GAE(TensorDictModuleBase):
         super().__init__()
         if not (0 <= gamma <= 1 and 0 <= lmbda <= 1):
             raise UsageError(f"GAE: gamma={gamma} and lmbda={lmbda} must be between 0 and 1.")
-        if "is_init" in value_network.in_keys:
-            raise UsageError("GAE: a recurrent critic needs torchrl.objectives.value.GAE.")
+        if value_network is None or "is_init" in value_network.in_keys:
+            raise UsageError("GAE takes a feed-forward critic. For others, use TorchRL's GAE.")
         self.gamma, self.lmbda, self.skip_existing = gamma, lmbda, skip_existing
         self.value_network, self.value_key, self.reward_key = value_network, value_key, reward_key
         self._stages = [lower(module) for module in flatten_modules(value_network)]
@@ -71,7 +71,12 @@ class GAE(TensorDictModuleBase):
                 f"GAE: rewards have shape {list(reward.shape)} and values {list(value.shape)}."
             )
         if (final := final_observations(batch)) is not None:
-            final_inputs = {key: final.values[key] for key in inputs}
+            final_inputs = {
+                key: final.values[key]
+                if key in final.values
+                else read(in_next(key))[final.env, final.time]
+                for key in inputs
+            }
             next_value = final.shifted(value, self._values(final_inputs))
         else:
             next_value = self._next_values(value, inputs, {k: read(in_next(k)) for k in inputs})

@@ -30,6 +30,9 @@ class FusedNetworks:
         self._shared = [lower(module) for module in actor_modules[:shared]]
         self._actor = [lower(module) for module in actor_modules[shared:]]
         self._critic = [lower(module) for module in critic_modules[shared:]]
+        # A critic that is only a head reads the actor's fresh features, not the stored ones.
+        written = {key for module in actor_modules for key in module.out_keys} - {*actor.in_keys}
+        self._borrowed = [] if critic is None else [k for k in critic.in_keys if k in written]
         self._head = lower_head(self._distribution)
         self._entropy_samples = entropy_samples
         self.in_keys: list[Key] = [*actor.in_keys, *(() if critic is None else critic.in_keys)]
@@ -44,6 +47,7 @@ class FusedNetworks:
         critic = dict(actor)
         for stage in self._actor:
             stage(actor, batch_size)
+        critic.update({key: actor[key] for key in self._borrowed})
         for stage in self._critic:
             stage(critic, batch_size)
         if self._head is not None:

@@ -7,7 +7,7 @@ from torch import nn
 from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
 
 from rlkit_plugins.envs import make_env
-from rlkit_plugins.envs.factory import find_spec, runs_on_atari_env
+from rlkit_plugins.envs.factory import find_spec, is_atari_game, runs_on_atari_env
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.modules import MLP, ActorCritic, ConvTrunk, VectorTrunk
 from rlkit_plugins.seeding import derive_seeds
@@ -23,6 +23,10 @@ from rlkit_plugins.transforms import (
 
 
 def is_atari(config: EnvConfig) -> bool:
+    return is_atari_game(find_spec(config.id))
+
+
+def has_vector_emulator(config: EnvConfig) -> bool:
     return runs_on_atari_env(find_spec(config.id), config.options)
 
 
@@ -46,8 +50,15 @@ def build_env(config: RunConfig, num_envs: int | None = None, **options: Any) ->
     base.set_seed(derive_seeds(1, config.seed)[0])
     transforms: list[Transform] = []
     if key := image_key(base):
+        channels_first = base.observation_spec[key].shape[-1] > 4
         transforms += [
-            CropResize(settings.image_size, settings.crop, settings.grayscale, in_keys=[key]),
+            CropResize(
+                settings.image_size,
+                settings.crop,
+                settings.grayscale,
+                channels_first=channels_first,
+                in_keys=[key],
+            ),
             FrameStack(settings.frames, settings.frame_padding, in_keys=[key]),
         ]
     elif settings.normalize_observation:

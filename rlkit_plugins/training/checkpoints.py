@@ -46,10 +46,10 @@ def _checkpoint(parts: Mapping[str, Any]) -> Checkpoint:
     return checkpoint
 
 
-def save_checkpoint(run_dir: Path, step: int, **parts: Any) -> Path:
+def save_checkpoint(run_dir: Path, step: int, config: Mapping[str, Any], **parts: Any) -> Path:
     """Write the ``state_dict`` of each part atomically, and keep the latest few checkpoints."""
     rotation = CheckpointRotation(run_dir / "checkpoints", keep_last=_KEPT)
-    metadata = {"format_version": FORMAT_VERSION, "step": step}
+    metadata = {"format_version": FORMAT_VERSION, "step": step, "config": dict(config)}
     return rotation.save(_checkpoint(parts), step=step, metadata=metadata)
 
 
@@ -66,8 +66,8 @@ def find_checkpoint(path: str | Path) -> Path:
         ) from error
 
 
-def load_checkpoint(path: str | Path, **parts: Any) -> int:
-    """Load each named part in place, and return the checkpoint's step."""
+def load_checkpoint(path: str | Path, **parts: Any) -> dict[str, Any]:
+    """Load each named part in place, and return the checkpoint's ``step`` and ``config``."""
     path = find_checkpoint(path)
     try:
         metadata = Checkpoint.manifest(path)["metadata"]
@@ -80,4 +80,4 @@ def load_checkpoint(path: str | Path, **parts: Any) -> int:
         raise UsageError(
             f"{path} is damaged, or was made with another env or network config. {error}"
         ) from error
-    return int(metadata["step"])
+    return dict(metadata)

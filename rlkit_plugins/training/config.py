@@ -73,6 +73,7 @@ class EvalConfig:
     every: Open[int] = option(
         None, "steps between evaluations; a tenth of the run if null, never if 0", NOT_NEGATIVE
     )
+    start: int = option(0, "no evaluations before this step", NOT_NEGATIVE)
     episodes: int = option(10, "episodes in each, one for each evaluation env", POSITIVE)
     final_episodes: int = option(
         20, "episodes behind eval_return", ("20 or more", lambda n: n >= 20)

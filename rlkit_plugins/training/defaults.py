@@ -10,7 +10,7 @@ import torch
 from rlkit_plugins.capture import has_compiler
 from rlkit_plugins.envs import make_env
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.training.assembly import image_key, is_atari
+from rlkit_plugins.training.assembly import has_vector_emulator, image_key, is_atari
 from rlkit_plugins.training.checkpoints import find_checkpoint
 from rlkit_plugins.training.config import PPOConfig, check_ranges, walk
 from rlkit_plugins.training.folder import choose_run_dir
@@ -74,7 +74,7 @@ def prepare(config: PPOConfig) -> PPOConfig:
 def _fill_from_env(config: PPOConfig) -> bool:
     """Fill in the defaults for this kind of env, and return whether it is seen as images."""
     env = config.env
-    if is_atari(env):
+    if has_vector_emulator(env):
         defaults = _ATARI
         emulator = {"noop_max": 30, "fire_reset": True, "maxpool": True, "life_loss": True}
         # The emulator's threads resize for free, but a crop is given in the screen's own pixels.
@@ -83,7 +83,10 @@ def _fill_from_env(config: PPOConfig) -> bool:
     else:
         probe = make_env(env.id, 1, **env.options)
         continuous = probe.action_spec.dtype.is_floating_point
-        defaults = _PIXELS if image_key(probe) else _CONTINUOUS if continuous else _DISCRETE
+        if image_key(probe):
+            defaults = _ATARI if is_atari(env) else _PIXELS
+        else:
+            defaults = _CONTINUOUS if continuous else _DISCRETE
         probe.close()
     for name, owner, item in walk(config):
         if name in defaults and getattr(owner, item.name) is None:

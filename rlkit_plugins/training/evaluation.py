@@ -11,7 +11,7 @@ from torchrl.envs import EnvBase, ExplorationType, TransformedEnv
 
 from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.envs.factory import find_spec
-from rlkit_plugins.training.assembly import build_env, is_atari
+from rlkit_plugins.training.assembly import build_env, has_vector_emulator, is_atari
 from rlkit_plugins.training.config import RunConfig
 from rlkit_plugins.training.scores import Scorekeeper
 from rlkit_plugins.transforms.normalizer import Normalizer
@@ -37,7 +37,8 @@ def evaluate(
     """Return the raw returns of at least ``episodes`` episodes, the same number from each env.
 
     Taking the first ones to finish would favour short episodes. ``env`` is reseeded and reset, so
-    it must not be the one in training. Its normalisers are frozen meanwhile.
+    it must not be the one in training. Its normalisers are frozen meanwhile; those inside the
+    workers of a ``SerialEnv`` or ``ParallelEnv`` are out of reach, so build them frozen.
     """
     envs = env.batch_size.numel()
     quota = math.ceil(episodes / envs)
@@ -78,11 +79,11 @@ def playing(
 
 def evaluation_options(config: RunConfig) -> dict[str, Any]:
     """Return how the evaluation env differs from the training one."""
-    if is_atari(config.env):
+    if has_vector_emulator(config.env):
         return {"noop_max": config.env.options.get("noop_max") or 30}
     # A greedy policy can stay in an episode for ever.
     limit = config.env.options.get("max_episode_steps", find_spec(config.env.id).max_episode_steps)
-    return {} if limit else {"max_episode_steps": config.eval.max_steps}
+    return {} if limit or is_atari(config.env) else {"max_episode_steps": config.eval.max_steps}
 
 
 class Evaluator:
@@ -94,6 +95,8 @@ class Evaluator:
     def __init__(self, config: RunConfig, training_env: TransformedEnv, policy: Any) -> None:
         self._config, self._training_env, self._policy = config, training_env, policy
         self.greedy = not is_atari(config.env)
+        no_ops = ", with no-op starts" if has_vector_emulator(config.env) else ""
+        self.actions = "greedy" if self.greedy else f"sampled{no_ops}"
         self._env: TransformedEnv | None = None
 
     def __call__(self, episodes: int, seed: int) -> list[float]:

@@ -11,7 +11,7 @@ from PIL import Image
 from torchrl.envs import TransformedEnv
 
 from rlkit_plugins.envs import make_env
-from rlkit_plugins.training.assembly import build_env, is_atari
+from rlkit_plugins.training.assembly import build_env, has_vector_emulator, is_atari
 from rlkit_plugins.training.config import RunConfig
 from rlkit_plugins.training.evaluation import evaluation_options, playing
 
@@ -23,7 +23,7 @@ def write_gif(
     path: Path, config: RunConfig, training_env: TransformedEnv, policy: Any, seed: int
 ) -> bool:
     """Write the GIF at the env's own speed. Returns False if the env has no picture to give."""
-    if is_atari(config.env):
+    if has_vector_emulator(config.env):
         steps_a_second = 60 / config.env.options.get("frameskip", 4)
     else:
         metadata = training_env.base_env.vector_env.metadata
@@ -42,17 +42,19 @@ def write_gif(
 def _play(
     config: RunConfig, training_env: TransformedEnv, policy: Any, seed: int, stride: int
 ) -> Iterator[np.ndarray]:
-    atari, options = is_atari(config.env), evaluation_options(config)
+    twin, options = has_vector_emulator(config.env), evaluation_options(config)
     with ExitStack() as stack:
-        env = build_env(config, 1, **options, **({} if atari else {"render_mode": "rgb_array"}))
+        env = build_env(config, 1, **options, **({} if twin else {"render_mode": "rgb_array"}))
         stack.callback(env.close)
         env.load_state_dict(training_env.state_dict())
-        collector = stack.enter_context(playing(env, policy, 1, seed, greedy=not atari))
+        collector = stack.enter_context(
+            playing(env, policy, 1, seed, greedy=not is_atari(config.env))
+        )
         collector.reset()
         shown = env.base_env
-        if atari:
+        if twin:
             # The policy's emulator gives small grey frames, so a twin replays its game in colour.
-            full_screen = {"size": (210, 160), "grayscale": False}
+            full_screen = {"size": (210, 160), "grayscale": False, "maxpool": False}
             shown = make_env(config.env.id, 1, **{**config.env.options, **options, **full_screen})
             stack.callback(shown.close)
             shown.set_seed(seed)
@@ -63,7 +65,7 @@ def _play(
             batch = collector.rollout()
             if batch["next", "done"].any():
                 return
-            if atari:
+            if twin:
                 shown.step_tensors({"action": batch["action"][:, 0]})
 
 

@@ -16,8 +16,9 @@ from rlkit_plugins.tensor_level import Key, Tensors, leaves, offers, upload
 class Learner:
     """Minimises the sum of a loss module's ``loss*`` outputs with Adam.
 
-    ``loss`` is ours or a stock one, already on its device. A step never reads back to the host,
-    and runs from the same code eagerly, compiled, or as a CUDA graph.
+    ``loss`` is ours or a stock one, already on its device. With ours, a step never reads back
+    to the host, and runs from the same code eagerly, compiled, or as a CUDA graph. Stock losses do
+    read back, so they may compile in pieces and ignore ``cuda_graph``.
 
     Args:
         max_grad_norm: clip the length of the whole gradient to this.
@@ -56,7 +57,7 @@ class Learner:
         self._update = capture(
             self._update_once,
             compile=compile,
-            cuda_graph=cuda_graph and self.device.type == "cuda",
+            cuda_graph=cuda_graph and self._direct and self.device.type == "cuda",
             fullgraph=self._direct,
         )
         self._names: tuple[str, ...] = ()

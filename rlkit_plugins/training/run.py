@@ -4,12 +4,14 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Mapping
+from dataclasses import asdict
 from types import TracebackType
 from typing import Any, Self
 
 from tensordict import TensorDictBase
 from torchrl.envs import TransformedEnv
 
+from rlkit_plugins.errors import UsageError
 from rlkit_plugins.modules import ActorCritic
 from rlkit_plugins.seeding import derive_seeds
 from rlkit_plugins.training.checkpoints import FORMAT_VERSION, load_checkpoint, save_checkpoint
@@ -52,7 +54,7 @@ class Run:
 
     def __enter__(self) -> Self:
         if self._config.init_from is not None:
-            load_checkpoint(self._config.init_from, model=self._model, transforms=self._env)
+            self._start_from(self._config.init_from)
         self._folder = RunFolder(self._config)
         print(f"Training on {self._config.env.id} ({self._config.device}) in {self._folder.path}")
         self._progress = Progress(self._total_steps)
@@ -60,6 +62,13 @@ class Run:
         self._warm_up_seconds = self._steady_seconds = 0.0
         self._steady_steps = 0
         return self
+
+    def _start_from(self, checkpoint: str) -> None:
+        saved = load_checkpoint(checkpoint, model=self._model, transforms=self._env)["config"]
+        # Weights of the right shapes can still belong to another function.
+        for name, value in asdict(self._config.network).items():
+            if name != "log_std" and (old := saved["network"].get(name, value)) != value:
+                raise UsageError(f"{checkpoint} has network.{name}={old}, and this run {value}.")
 
     def schedule(self, start: float, end_share: float) -> float:
         """Return the value that falls linearly from ``start`` to ``start * end_share``."""
@@ -87,7 +96,7 @@ class Run:
         if (
             every
             and self.step // every > (self.step - steps) // every
-            and self.step < self._total_steps
+            and config.eval.start <= self.step < self._total_steps
         ):
             eval_return = statistics.fmean(
                 self._evaluator(config.eval.episodes, self._seed(_PERIODIC))
@@ -118,7 +127,7 @@ class Run:
 
     def _save(self) -> None:
         parts = {"model": self._model, "transforms": self._env, "learner": self._learner}
-        save_checkpoint(self._folder.path, self.step, **parts)
+        save_checkpoint(self._folder.path, self.step, asdict(self._config), **parts)
         self._saved = time.perf_counter()
 
     def __exit__(
@@ -146,7 +155,7 @@ class Run:
             "eval_return": statistics.fmean(scores),
             "eval_return_std": statistics.stdev(scores),
             "eval_episodes": len(scores),
-            "eval_actions": "greedy" if self._evaluator.greedy else "sampled, with no-op starts",
+            "eval_actions": self._evaluator.actions,
         }
         folder.write_summary(self.summary)
         print(

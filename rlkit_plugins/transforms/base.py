@@ -1,7 +1,7 @@
 """The shell that makes a per-key tensor function a TorchRL ``Transform``."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias
 
 import torch
@@ -9,7 +9,7 @@ from tensordict import TensorDictBase
 from tensordict.nn import probabilistic
 from torch import Tensor
 from torchrl.data import Composite, TensorSpec
-from torchrl.envs import Transform
+from torchrl.envs import FrameSkipTransform, NoopResetEnv, Transform
 
 from rlkit_plugins import torchrl_private
 from rlkit_plugins.errors import UsageError
@@ -81,29 +81,43 @@ class KeyedTransform(Transform):
 
     # In an env
 
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        # With a "_step" mask, the envs that it leaves out have not produced anything new.
+        rows = self._masked_rows(tensordict, "_step") if self.stateful else None
+        if rows is None:
+            return self._call(next_tensordict)
+        return self._run(self.step_tensors, next_tensordict, rows)
+
     def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
-        data = self._read_rows(next_tensordict)
-        self.step_tensors(data)
-        return self._write_rows(data, next_tensordict)
+        return self._run(self.step_tensors, next_tensordict, None)
 
     def _reset(
         self, tensordict: TensorDictBase | None, tensordict_reset: TensorDictBase
     ) -> TensorDictBase:
-        data = self._read_rows(tensordict_reset)
-        rows = self._reset_rows(tensordict) if self.stateful else None
+        rows = self._masked_rows(tensordict, "_reset") if self.stateful else None
+        return self._run(self.reset_tensors, tensordict_reset, rows)
+
+    def _run(
+        self,
+        call: Callable[[Tensors, Tensor | None], None],
+        tensordict: TensorDictBase,
+        rows: Tensor | None,
+    ) -> TensorDictBase:
+        """Apply a tensor-level call to ``rows`` of a TensorDict that holds every env."""
+        data = self._read_rows(tensordict)
         if rows is None or not self._latest:
-            self.reset_tensors(data)
+            call(data, None)
         else:
             fresh = {key: value[rows] for key, value in data.items()}
             if len(rows):
-                self.reset_tensors(fresh, rows)
-            # Later transforms see every env, so those that go on keep their current values.
+                call(fresh, rows)
+            # Later transforms see every env, so the others keep their current values.
             data = {
                 key: with_rows(full.to(rows.device), rows, fresh[key]) if len(rows) else full
                 for key, full in self._latest.items()
                 if key in self.out_keys
             }
-        return self._write_rows(data, tensordict_reset)
+        return self._write_rows(data, tensordict)
 
     def _read_rows(self, tensordict: TensorDictBase) -> Tensors:
         dims, count = tensordict.ndim, tensordict.batch_size.numel()
@@ -121,17 +135,17 @@ class KeyedTransform(Transform):
                 tensordict.set(key, data[key].reshape(batch_size + data[key].shape[1:]))
         return tensordict
 
-    def _reset_rows(self, request: TensorDictBase | None) -> Tensor | None:
-        """Return the flat index of the envs that ``request`` resets, or None for all of them."""
+    def _masked_rows(self, request: TensorDictBase | None, name: str) -> Tensor | None:
+        """Return the flat index of the envs in the mask ``name``, or None for all of them."""
         if request is None:
             return None
         path = as_path(self.in_keys[0])
         for depth in range(len(path)):
-            mask = request.get((*path[:depth], "_reset"), None)
+            mask = request.get((*path[:depth], name), None)
             if mask is not None:
                 mask = mask.reshape(request.batch_size.numel(), -1)
                 if (mask.any(1) != mask.all(1)).any():
-                    raise self._error("it keeps state per env, so it cannot reset single agents.")
+                    raise self._error("it keeps state per env, so it cannot single out agents.")
                 return None if mask.all() else mask[:, 0].nonzero().squeeze(1)
         return None
 
@@ -139,9 +153,18 @@ class KeyedTransform(Transform):
         return self._map_specs(observation_spec)
 
     def _map_specs(self, specs: Composite) -> Composite:
+        if self.stateful:
+            self._refuse_later(FrameSkipTransform, NoopResetEnv)
         for index, spec, key in self._present(specs):
             specs[key] = self._map_spec(index, spec, specs.ndim)
         return specs
+
+    def _refuse_later(self, *kinds: type) -> None:
+        """These transforms step copies of the ones before them, and keep only the last result."""
+        chain = torchrl_private.chain_around(self)
+        for later in chain[chain.index(self) + 1 :]:
+            if isinstance(later, kinds):
+                raise self._error(f"it must come after {type(later).__name__}, not before it.")
 
     # In a replay buffer or a network
 

@@ -62,7 +62,7 @@ class FrameStack(PixelTransform):
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
     ) -> TensorDictBase:
         # The env has reset itself, and the new first frame was pushed onto the old episode's stack.
-        rows = self._reset_rows(tensordict)
+        rows = self._masked_rows(tensordict, "_reset")
         data = {}
         for index, key in enumerate(self.out_keys):
             stacks = self._latest[key]

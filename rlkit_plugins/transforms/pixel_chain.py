@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from torchrl.data import Composite
-from torchrl.envs import CatFrames, GrayScale, ToTensorImage, Transform, TransformedEnv
+from torchrl.envs import CatFrames, GrayScale, ToTensorImage, Transform
 
 from rlkit_plugins import torchrl_private
 from rlkit_plugins.errors import UsageError
@@ -57,7 +57,7 @@ class PixelTransform(KeyedTransform):
 
     def _check_chain(self) -> None:
         layouts: dict[Key, Layout] = {}
-        for transform in _chain_around(self):
+        for transform in torchrl_private.chain_around(self):
             for in_key, out_key in zip(transform.in_keys, transform.out_keys, strict=False):
                 layouts[out_key] = _layout_after(transform, layouts.get(in_key, Layout()))
         self._chain_checked = True
@@ -70,15 +70,6 @@ class PixelTransform(KeyedTransform):
         if not self._chain_checked:
             self._check_chain()
         super()._check_use()
-
-
-def _chain_around(transform: Transform) -> list[Transform]:
-    while isinstance(container := torchrl_private.container_of(transform), Transform):
-        transform = container
-    chain = torchrl_private.flatten_transforms(transform)
-    while isinstance(container := getattr(container, "base_env", None), TransformedEnv):
-        chain = torchrl_private.flatten_transforms(container.transform) + chain
-    return chain
 
 
 def _layout_after(transform: Transform, layout: Layout) -> Layout:

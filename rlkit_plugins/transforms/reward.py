@@ -4,6 +4,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.data import Composite, TensorSpec
+from torchrl.envs import FrameSkipTransform
 
 from rlkit_plugins.functional.statistics import scale_reward
 from rlkit_plugins.tensor_level import Key, Tensors, as_path, beside, in_next
@@ -36,7 +37,8 @@ class _RewardTransform(KeyedTransform):
         for key, raw_key in zip(self.in_keys, self._raw_keys, strict=True):
             reward = data.get(key, None)
             if reward is not None and data.get(raw_key, None) is None:
-                data[raw_key] = reward
+                # A reward that stays in the data could be changed in place by a later transform.
+                data[raw_key] = reward if key in self.out_keys else reward.clone()
 
     def _start_raw(self, data: Tensors | TensorDictBase, like: Tensor, dims: int) -> None:
         for key, zero in zip(self._raw_keys, self._raw_zeros, strict=True):
@@ -50,16 +52,16 @@ class _RewardTransform(KeyedTransform):
         self._forget(rows)
         self._start_raw(data, next(iter(data.values())), 1)
 
-    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
-        self._keep_raw(next_tensordict)
-        return super()._call(next_tensordict)
+    def _write_rows(self, data: Tensors, tensordict: TensorDictBase) -> TensorDictBase:
+        self._keep_raw(tensordict)
+        return super()._write_rows(data, tensordict)
 
     def _reset(
         self, tensordict: TensorDictBase | None, tensordict_reset: TensorDictBase
     ) -> TensorDictBase:
         if self.container is not None:
             _ = self.container.output_spec  # Built on first use; it gives the rewards' shapes.
-        self._forget(self._reset_rows(tensordict))
+        self._forget(self._masked_rows(tensordict, "_reset"))
         like = torch.empty(tensordict_reset.batch_size, device=tensordict_reset.device)
         self._start_raw(tensordict_reset, like, like.ndim)
         return tensordict_reset
@@ -67,7 +69,7 @@ class _RewardTransform(KeyedTransform):
     def _reset_on_native_autoreset(
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
     ) -> TensorDictBase:
-        self._forget(self._reset_rows(tensordict))
+        self._forget(self._masked_rows(tensordict, "_reset"))
         return tensordict_reset
 
     def forward(self, data: TensorDictBase | Tensor) -> TensorDictBase | Tensor:
@@ -78,6 +80,7 @@ class _RewardTransform(KeyedTransform):
         return super().forward(data)
 
     def transform_output_spec(self, output_spec: Composite) -> Composite:
+        self._refuse_later(FrameSkipTransform)
         output_spec = output_spec.clone()
         rewards, observations = (output_spec[f"full_{x}_spec"] for x in ("reward", "observation"))
         for index, spec, _ in self._present(rewards):

@@ -312,3 +312,28 @@ def test_mistakes_are_named():
         RolloutCollector(counting_env(), nn.Linear(3, 1), frames_per_batch=3)
     with pytest.raises(ValueError, match="reads 'pixels'"):
         RolloutCollector(counting_env(), constant_policy("pixels"), frames_per_batch=3).rollout()
+
+
+@pytest.mark.parametrize(("action_space", "outputs"), [(BOX, 1), (None, 3)])
+def test_an_action_of_the_wrong_shape_is_not_broadcast(action_space, outputs):
+    policy = TensorDictModule(nn.Linear(3, outputs), ["observation"], ["action"])
+    with pytest.raises(ValueError, match="but the env takes"):
+        RolloutCollector(
+            counting_env(action_space=action_space), policy, frames_per_batch=3
+        ).rollout()
+
+
+def test_a_fraction_is_not_taken_for_a_discrete_action():
+    policy = TensorDictModule(lambda x: x[:, 0] + 1.7, ["observation"], ["action"])
+    with pytest.raises(ValueError, match=r"float32 .* takes \[3\] integers"):
+        RolloutCollector(counting_env(), policy, frames_per_batch=3).rollout()
+
+
+@pytest.mark.parametrize("key", ["loc", "scale", "hidden"])
+def test_an_observation_named_like_a_policys_own_key_is_stored_as_it_is(key):
+    env = counting_env(envs.RenameTransform(["observation"], [key]), action_space=BOX)
+    model = ActorCritic(nn.Linear(3, 4), 4, env.action_spec_unbatched, in_keys=[key])
+    batch = RolloutCollector(env, model.policy, frames_per_batch=12).rollout()
+    assert batch[key][2, :, 1].tolist() == [0, 1, 2, 3]
+    output = FusedPPOLoss(model.actor)(batch.set("advantage", torch.ones(3, 4, 1)))
+    assert output["max_ratio"].item() == pytest.approx(1, abs=1e-5)

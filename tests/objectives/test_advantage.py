@@ -1,11 +1,12 @@
 import pytest
 import torch
 from tensordict.nn import TensorDictModule
+from torchrl.envs import StepCounter
 from torchrl.objectives import value as stock
 
 from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.objectives import GAE
-from tests.counting import counting_env, roll, small_model
+from tests.counting import constant_policy, counting_env, roll, small_model
 
 # V = 100 * episode + step
 PAPER_CRITIC = TensorDictModule(
@@ -75,3 +76,11 @@ def test_a_value_of_the_wrong_shape_is_not_broadcast():
     flat = TensorDictModule(lambda x: x[..., 0], ["observation"], ["state_value"])
     with pytest.raises(ValueError, match="rewards have shape"):
         GAE(gamma=0.9, lmbda=0.9, value_network=flat)(roll(counting_env(), 3))
+
+
+def test_a_compact_batch_serves_a_critic_that_reads_more_than_the_policy():
+    env = counting_env(StepCounter(), lengths=(2, 2))
+    batch = RolloutCollector(env, constant_policy(), frames_per_batch=6, compact=True).rollout()
+    critic = TensorDictModule(lambda count: count.float(), ["step_count"], ["state_value"])
+    GAE(gamma=1.0, lmbda=0.0, value_network=critic)(batch)
+    assert batch["value_target"].squeeze(-1).tolist() == [[2, 1, 2], [2, 3, 2]]

@@ -150,3 +150,9 @@ def test_an_input_of_the_wrong_shape_is_not_broadcast(key):
     steps[key] = steps[key].squeeze(-1) if steps[key].ndim == 2 else steps[key].unsqueeze(-1)
     with pytest.raises(ValueError, match=f"'{key}' has shape"):
         FusedPPOLoss(model.actor, model.critic)(steps)
+
+
+def test_a_critic_that_is_only_a_head_trains_the_actors_trunk():
+    model, batch = off_policy_batch()
+    head = ValueOperator(model.value_head, ["hidden"])
+    assert_equals_stock(model.actor, head, batch.set("hidden", torch.zeros(3, 16, 16)))

@@ -132,6 +132,8 @@ def test_schedules_the_kl_stop_and_the_target_return_apply(rlkit):
     assert column(run, "clip") == [0.4, 0.35, 0.3, 0.25]
     assert column(run, "epochs") == [1] * 4
     assert summary(rlkit(COUNTING, *TINY, "target_return=3", run_dir="early"))["steps"] == 64
+    later = rlkit(COUNTING, *TINY, "target_return=3", "eval.start=100", run_dir="later")
+    assert summary(later)["steps"] == 128
 
 
 def test_a_new_run_starts_from_the_weights_and_statistics_of_another(rlkit):
@@ -217,3 +219,18 @@ def test_the_recipe_runs_as_a_script_and_its_help_lists_presets_and_options():
         [sys.executable, script, "--help"], capture_output=True, text=True, check=True
     ).stdout
     assert "pong" in text and "minibatch_size" in text
+
+
+def test_a_checkpoint_of_another_network_is_refused(rlkit):
+    rlkit(COUNTING, *TINY, run_dir="first")
+    with pytest.raises(SystemExit, match=r"network\.activation=tanh, and this run relu"):
+        rlkit(COUNTING, *TINY, "init_from=first", "network.activation=relu")
+
+
+def test_a_game_on_the_single_emulator_is_still_clipped_and_played_with_sampled_actions(rlkit):
+    run = rlkit("env.id=Pong-v4", *TINY, "env.options.max_episode_steps=1e1", "eval.every=0")
+    assert (config(run)["env"]["reward_clip"], summary(run)["eval_actions"]) == (1, "sampled")
+
+
+def test_channels_first_images_train(rlkit):
+    assert summary(rlkit("env.id=tests.counting:ChannelsFirst-v0", *TINY))["eval_return"] == 3

@@ -7,7 +7,14 @@ import torch
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torchrl.collectors import Collector
 from torchrl.data import LazyTensorStorage, ReplayBuffer
-from torchrl.envs import Compose, GymWrapper, RenameTransform, SerialEnv, TransformedEnv
+from torchrl.envs import (
+    Compose,
+    FrameSkipTransform,
+    GymWrapper,
+    RenameTransform,
+    SerialEnv,
+    TransformedEnv,
+)
 
 from rlkit_plugins import transforms as T
 from rlkit_plugins.tensor_level import in_next, leaves
@@ -143,3 +150,26 @@ def test_a_layer_refuses_to_overwrite_the_observation_in_a_stock_collector():
 def test_a_missing_key_names_the_keys_that_exist():
     with pytest.raises(ValueError, match=r"no 'pixels' among \['observation'.*Set in_keys"):
         TransformedEnv(counting_env(), Compose(T.CropResize(6))).reset()
+
+
+@pytest.mark.parametrize(("name", "count"), [("NormalizeReward", 10), ("NormalizeObservation", 13)])
+def test_the_padding_of_finished_envs_does_not_count_as_steps(name, count):
+    serial = SerialEnv(3, [lambda n=n: stock_env(Counting, n) for n in (2, 3, 5)])
+    env = TransformedEnv(serial, normalizer := CASES[name][2]())
+    env.rollout(6, break_when_any_done=False, break_when_all_done=True)
+    assert normalizer.moments[0].count == count
+
+
+@pytest.mark.parametrize("name", ["FrameStack", "ScaleReward", "NormalizeObservation"])
+def test_a_transform_that_must_see_every_step_is_refused_before_a_frame_skip(name):
+    kind, key, make = CASES[name]
+    with pytest.raises(ValueError, match="must come after FrameSkipTransform"):
+        roll(
+            TransformedEnv(stock_env(kind, 4), Compose(make(in_keys=[key]), FrameSkipTransform(2))),
+            2,
+        )
+
+
+def test_the_raw_reward_after_a_frame_skip_sums_its_frames():
+    env = TransformedEnv(stock_env(Counting, 4), Compose(FrameSkipTransform(2), T.ScaleReward(0.1)))
+    assert roll(env, 2)["next", "raw_reward"].tolist() == [[2], [2]]

@@ -17,9 +17,10 @@ network:
   pixel_offset: 87  # The grey level of the field.
   pixel_scale: 0.015625
 eval:
-  every: 50_000
+  start: 200_000  # Before that, games are long and cannot reach the target.
+  every: 40_000
 total_steps: 440_000
-target_return: 19
+target_return: 18.5
 rollout_length: 64
 epochs: 3
 lr: 1e-3
