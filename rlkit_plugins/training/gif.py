@@ -1,6 +1,7 @@
 """Records one episode of a policy as a GIF."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -44,6 +45,10 @@ def _play(
 ) -> Iterator[np.ndarray]:
     twin, options = has_vector_emulator(config.env), evaluation_options(config)
     with ExitStack() as stack:
+        if "SDL_VIDEODRIVER" not in os.environ:
+            # pygame draws off screen here, and would complain where there is no display.
+            os.environ["SDL_VIDEODRIVER"] = "dummy"
+            stack.callback(os.environ.pop, "SDL_VIDEODRIVER")
         env = build_env(config, 1, **options, **({} if twin else {"render_mode": "rgb_array"}))
         stack.callback(env.close)
         env.load_state_dict(training_env.state_dict())
