@@ -39,7 +39,7 @@ class _ToFloat(nn.Module):
 
 
 def _networks(work: Workload, env: envs.EnvBase, device: str) -> tuple[nn.Module, nn.Module]:
-    (key,), actions = env.observation_keys, env.action_spec.n
+    key, actions = "observation", env.action_spec.n
     if work.atari:
         convolutions = ConvNet(
             4, None, [32, 64, 64], [8, 4, 3], [4, 2, 1], activation_class=nn.ReLU

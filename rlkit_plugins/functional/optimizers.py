@@ -30,4 +30,5 @@ def adam_change(
     first, second = (-(count * math.log(beta or 1e-30)).expm1() for beta in betas)
     root = second.sqrt()
     step_size = lr * root / first
-    return (mean / square.sqrt().add_(root * eps)).mul_(step_size)
+    # MKL's sqrt is several times slower on the zeros of unused weights; this form is not.
+    return (mean / square.rsqrt().reciprocal_().add_(root * eps)).mul_(step_size)

@@ -1,9 +1,9 @@
-"""Convolutions that compute a batch's common background once.
+"""Convolutions that compute a batch's common background, and every repeated window, once.
 
 The frames of a game mostly show the same background, so most of a convolution's windows hold the
-same pixels in every image, and give the same output. Here a layer's output is a table of distinct
-feature vectors, and an index says which row each position of each image has. The values and
-gradients are those of the dense layers.
+same pixels in every image, and the rest repeat a few sprites. Here a layer's output is a table of
+distinct feature vectors, and an index says which row each position of each image has. The
+values and gradients are those of the dense layers.
 """
 
 import math
@@ -14,8 +14,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-# Past this share of changed windows, gathering them costs more than it saves.
-_MOST_CHANGED = 0.7
+# Past these shares of changed windows, gathering them costs more than it saves. The first layer's
+# windows are the most costly to gather, and the cheapest to multiply.
+_MOST_CHANGED_IN_FIRST, _MOST_CHANGED_LATER = 0.5, 0.9
+_HASH_BASE = 1_000_003
 _WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 
 
@@ -41,27 +43,29 @@ def convolve_changes(
     background = _majority(words[:: max(1, len(words) // 3)][:3])
     differs = (words != background).view(torch.uint8).amax(1)
     changed = _any_in_window(differs, kernel, stride, width)
-    if not _pays(changed):
+    if _share(changed) > _MOST_CHANGED_IN_FIRST:
         return None, 0
     windows = [
         x.unfold(2, kernel, stride).unfold(3, kernel // width, stride // width).movedim(1, 3)
         for x in (background, words)
     ]
     patches = torch.cat([windows[0].flatten(0, 2), windows[1][changed.bool()]])
-    patches = patches.flatten(1).view(torch.uint8).to(weight.dtype)
+    patches, row_of = _distinct(patches.flatten(1))
+    patches = patches.view(torch.uint8).to(weight.dtype)
     table = _apply(patches.sub_(offset) if offset else patches, weight, bias)
-    index, applied = _table_rows(changed), 1
+    index, applied = row_of[_table_rows(changed)], 1
 
     for weight, bias, stride in layers[1:]:
         kernel = weight.shape[-1]
         changed = _any_in_window(changed, kernel, stride)
-        if not _pays(changed):
+        if _share(changed) > _MOST_CHANGED_LATER:
             break
         rows = index.unfold(1, kernel, stride).unfold(2, kernel, stride)
         rows = torch.cat([rows[0].flatten(0, 1), rows[1:][changed.bool()]])
+        rows, row_of = _distinct(rows.flatten(1))
         patches = table.index_select(0, rows.flatten()).view(len(rows), -1)
         table = _apply(patches, weight.movedim(1, -1), bias)
-        index, applied = _table_rows(changed), applied + 1
+        index, applied = row_of[_table_rows(changed)], applied + 1
 
     features = table.index_select(0, index[1:].flatten()).view(*index[1:].shape, -1)
     return features.movedim(-1, 1), applied
@@ -71,6 +75,18 @@ def _apply(patches: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     # Even under autocast the table has the weights' dtype: a background row's gradient is the sum
     # of thousands of terms.
     return F.linear(patches, weight.flatten(1), bias).to(weight.dtype).relu_()
+
+
+def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Return integer ``rows`` without their repeats, and where each one is in that result."""
+    # Equal rows have equal hashes, so sorting by hash puts them side by side. The rows themselves
+    # are then compared, so a collision can only leave a repeat in.
+    factors = torch.full((rows.shape[1],), _HASH_BASE).cumprod(0, dtype=torch.int32)
+    order = (rows * factors).sum(1).argsort(stable=True)
+    rows = rows.index_select(0, order)
+    is_new = F.pad((rows[1:] != rows[:-1]).view(torch.uint8).amax(1), (1, 0), value=1)
+    position = torch.empty_like(order).index_copy_(0, order, is_new.cumsum(0) - 1)
+    return rows.index_select(0, is_new.nonzero().squeeze(1)), position
 
 
 def _majority(samples: Tensor) -> Tensor:
@@ -86,8 +102,8 @@ def _any_in_window(flags: Tensor, kernel: int, stride: int, width: int = 1) -> T
     return torch.stack(columns).amax(0)
 
 
-def _pays(changed: Tensor) -> bool:
-    return int(changed.count_nonzero()) <= _MOST_CHANGED * changed.numel()
+def _share(changed: Tensor) -> float:
+    return int(changed.count_nonzero()) / changed.numel()
 
 
 def _table_rows(changed: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from rlkit_plugins.functional.pixels import frame_differences
 from rlkit_plugins.functional.static_background import Convolution, convolve_changes
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
-_FEWEST_IMAGES_TO_SHARE = 16
+_FEWEST_IMAGES_TO_SHARE = 32
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
+from rlkit_plugins.functional import static_background
 from rlkit_plugins.functional.static_background import Convolution, convolve_changes
 
 
@@ -13,6 +14,13 @@ def scene(count, height, width, sprites):
         for _ in range(sprites):
             image[tuple(torch.randint(side, ()) for side in image.shape)] += 100
     return images
+
+
+def test_windows_with_one_hash_are_not_merged(monkeypatch):
+    images, layers = scene(9, 40, 40, 2), layers_of((4, 2), (3, 1))
+    expected, _ = convolve_changes(images, 0, layers)
+    monkeypatch.setattr(static_background, "_HASH_BASE", 0)
+    torch.testing.assert_close(convolve_changes(images, 0, layers)[0], expected)
 
 
 def layers_of(*shapes):
@@ -49,6 +57,6 @@ def test_values_and_gradients_equal_dense_convolutions(count, width, first, spri
     )
 
 
-@pytest.mark.parametrize(("sprites", "applied"), [(0, 2), (12, 1), (3000, 0)])
+@pytest.mark.parametrize(("sprites", "applied"), [(0, 2), (20, 1), (3000, 0)])
 def test_it_stops_where_most_windows_have_changed(sprites, applied):
     assert convolve_changes(scene(9, 40, 40, sprites), 0, layers_of((4, 4), (6, 1)))[1] == applied
