@@ -55,14 +55,13 @@ def main() -> None:
         parser.error(f"there is no row {unknown.pop()!r}")
     if arguments.repeats < 1 or (arguments.batches is not None and arguments.batches < 2):
         parser.error("--repeats must be at least 1, and --batches at least 2")
-    lines = ["| work | side | steady state | ratio | first batch | peak memory |", "|---" * 6 + "|"]
+    print("| work | side | steady state | ratio | first batch | peak memory |\n" + "|---" * 6 + "|")
     for name in arguments.rows or ROWS:
-        print(name, file=sys.stderr)
         row = ROWS[name]
         work = dataclasses.replace(row.work, batches=arguments.batches or row.work.batches)
         row = dataclasses.replace(row, work=work)
-        lines += table_lines(name, row, run_row(row, arguments.device, arguments.repeats))
-    print("\n".join(lines))
+        results = run_row(row, arguments.device, arguments.repeats)
+        print("\n".join(table_lines(name, row, results)), flush=True)
 
 
 if __name__ == "__main__":

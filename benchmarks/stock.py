@@ -124,10 +124,7 @@ def memory(work: Workload, device: str) -> Result:
     """Measure the chain of TorchRL's own Atari recipes."""
     # TorchRL's Resize needs torchvision, and the batch is the same whoever resizes.
     small = gym.wrappers.ResizeObservation(gym.make(work.env_id), (84, 84))
-    keys = {"in_keys": ["observation"]}
-    chain = envs.Compose(
-        envs.ToTensorImage(**keys), envs.GrayScale(**keys), envs.CatFrames(4, -3, **keys)
-    )
+    chain = envs.Compose(envs.ToTensorImage(), envs.GrayScale(), envs.CatFrames(4, dim=-3))
     env = envs.TransformedEnv(envs.GymWrapper(small), chain)
     *_, batch = Collector(env, frames_per_batch=512, total_frames=512)
     return Result(bytes_a_step(batch))

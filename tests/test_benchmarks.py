@@ -17,6 +17,10 @@ def test_an_atari_batch_with_episode_ends_keeps_to_its_bytes_a_step(compact, bud
     assert 4 * 84 * 84 < ours.memory(work, "cpu", compact).value < budget
 
 
+def test_the_stock_chain_stores_two_float_stacks_a_step():
+    assert stock.memory(BREAKOUT, "cpu").value == pytest.approx(2 * 4 * 84 * 84 * 4, rel=0.01)
+
+
 @pytest.mark.parametrize(
     ("run", "settings"),
     [

@@ -2,13 +2,12 @@
 # Pong from frame differences, without sticky actions. Stops once it wins nearly every point.
 env:
   id: ALE/Pong-v5
-  num_envs: 16
+  num_envs: 32
   options:
     repeat_action_probability: 0.0
     size: [105, 80]
-    actions: [0, 2, 3]  # Stay, up and down. The other three repeat them with FIRE.
-  crop: [16, 5, 0, 0]  # The playing field, without the score.
-  image_size: [84, 80]
+  crop: [17, 8, 0, 0]  # The playing field, without the score.
+  image_size: [80, 80]
   frames: 3
 network:
   convolutions: [[16, 8, 4], [32, 4, 2]]
@@ -17,15 +16,14 @@ network:
   pixel_offset: 87  # The grey level of the field.
   pixel_scale: 0.015625
 eval:
-  start: 200_000  # Before that, games are long and cannot reach the target.
+  start: 240_000  # Before that, games are long and cannot reach the target.
   every: 40_000
-total_steps: 440_000
+total_steps: 448_000
 target_return: 18.5
 rollout_length: 64
 epochs: 3
 lr: 1e-3
-lr_end: 0.02
+lr_end: 0.7
 clip: 0.2
-gamma: 0.98
-entropy_coeff: 0.004
+entropy_coeff: 0.01
 value_coeff: 0.25
