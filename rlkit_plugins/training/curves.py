@@ -9,7 +9,7 @@ _PANELS = {
     "episode_return": "return",
     "entropy": "policy entropy",
     "loss_critic": "value loss",
-    "kl": "KL per update",
+    "kl": "KL from the acting policy",
 }
 _SMOOTHING = 0.1
 

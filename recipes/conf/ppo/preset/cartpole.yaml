@@ -3,8 +3,7 @@
 env:
   id: CartPole-v1
   num_envs: 16
-  normalize_reward: false
-total_steps: 50_000
+total_steps: 80_000
 rollout_length: 64
 epochs: 8
 lr: 2e-3
