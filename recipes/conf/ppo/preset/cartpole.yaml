@@ -1,5 +1,5 @@
 # @package _global_
-# CartPole-v1 in a few seconds. The default when no env is named.
+# CartPole-v1. The default when no env is named.
 env:
   id: CartPole-v1
   num_envs: 16
