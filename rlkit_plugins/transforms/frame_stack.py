@@ -5,6 +5,7 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.data import TensorSpec
 
+from rlkit_plugins.compact import TRAJECTORY_IDS
 from rlkit_plugins.functional.pixels import first_history, push_frame, stack_over_time
 from rlkit_plugins.tensor_level import in_next, with_rows
 from rlkit_plugins.transforms.base import Keys
@@ -116,7 +117,7 @@ def _episode_starts(data: TensorDictBase) -> Tensor:
     first = data["next", "done"].reshape(rows, steps, -1).any(-1).roll(1, 1)
     if (is_init := data.get("is_init", None)) is not None:
         first = first | is_init.reshape(rows, steps, -1).any(-1)
-    if (ids := data.get(("collector", "traj_ids"), None)) is not None:
+    if (ids := data.get(TRAJECTORY_IDS, None)) is not None:
         ids = ids.reshape(rows, steps)
         first = first | (ids != ids.roll(1, 1))
     return first
