@@ -73,8 +73,8 @@ def _for_hydra(argument: str, options: list[str], presets: list[str]) -> str:
     key, equals, value = argument.partition("=")
     if not equals or not key[:1].isalpha() or key.startswith("hydra"):
         return argument
-    if key.startswith("env.options"):
-        # These are the env's own, so the schema does not list them.
+    if key.startswith(("env.options", "network.trunk")):
+        # These are the user's own, so the schema does not list them.
         return f"++{key}={_whole_number(value)}"
     known = [*options, "preset", *{option.partition(".")[0] for option in options}]
     if key not in known:
@@ -100,7 +100,7 @@ def _help(name: str, schema: type, presets: dict[str, Path]) -> str:
     lines = [f"usage: rlkit {name} [preset=NAME] [key=value ...] [--multirun]", "", "presets:"]
     for preset, path in presets.items():
         about = path.read_text(encoding="utf-8").splitlines()[1].removeprefix("# ")
-        lines.append(f"  {preset:<12}{about}")
+        lines.append(f"  {preset:<18}{about}")
     lines += ["", "options (null is chosen from the env, unless it says otherwise):"]
     for option, owner, item in walk(schema()):
         value = getattr(owner, item.name)

@@ -3,7 +3,10 @@
 import importlib
 import sys
 
-_RECIPES = {"ppo": "Proximal policy optimisation on any gymnasium env"}
+_RECIPES = {
+    "ppo": "Proximal policy optimisation on any gymnasium env",
+    "a2c": "Advantage actor-critic on any gymnasium env",
+}
 
 
 def _usage() -> str:

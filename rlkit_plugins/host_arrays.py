@@ -1,7 +1,8 @@
 """Runs small networks, and holds their data, in numpy.
 
 At a few envs a torch operation costs several microseconds whatever its size, and a numpy one a
-fraction of that. Acting needs no gradients, so it can use numpy views of the same parameters.
+fraction of that. Acting needs no gradients, so it can use numpy views of the same parameters, or
+copies of those on a GPU, which saves a round trip at every step.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ ArrayFunction = Callable[[np.ndarray], Any]
 
 # Past this many multiplications in a layer torch is as fast, and numpy's BLAS starts threads.
 _LARGEST_PRODUCT = 2**18
+_LARGEST_ARRAY = 2**15
 _ACTIVATIONS: dict[type, ArrayFunction] = {
     nn.Tanh: np.tanh,
     nn.ReLU: lambda x: np.maximum(x, 0),
@@ -48,10 +50,10 @@ def array_function(module: Any, rows: int) -> ArrayFunction | None:
 
 def _linear(layer: Any, rows: int) -> ArrayFunction | None:
     weight = layer.weight
-    fits = weight.is_cpu and weight.dtype == torch.float32 and layer.bias is not None
+    fits = weight.dtype == torch.float32 and layer.bias is not None
     if not fits or rows * weight.numel() > _LARGEST_PRODUCT:
         return None
-    matrix, bias = weight.detach().numpy().T, layer.bias.detach().numpy()
+    matrix, bias = weight.numpy(force=True).T, layer.bias.numpy(force=True)
     return lambda x: x.dot(matrix) + bias
 
 
@@ -62,6 +64,18 @@ def _in_turn(functions: Sequence[ArrayFunction]) -> ArrayFunction:
         return x
 
     return run
+
+
+def runs_on_arrays(value: Tensor) -> bool:
+    """Whether arithmetic on a numpy view of ``value`` is quicker, and loses nothing."""
+    return (
+        not torch.compiler.is_compiling()
+        and value.is_cpu
+        and value.dtype in (torch.float32, torch.float64)
+        and value.numel() <= _LARGEST_ARRAY
+        and not value.requires_grad
+        and not torchrl_private.inside_vmap()
+    )
 
 
 def stack_steps(steps: Sequence[Any], dim: int) -> Tensor:

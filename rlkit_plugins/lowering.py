@@ -22,6 +22,7 @@ from torch import Tensor
 from torchrl.modules import IndependentNormal, OneHotCategorical, SafeProbabilisticModule
 
 from rlkit_plugins import torchrl_private
+from rlkit_plugins.distributions import IndependentCategorical
 from rlkit_plugins.functional import distributions
 from rlkit_plugins.host_arrays import array_function
 from rlkit_plugins.tensor_level import Key, Tensors, as_path, leaves, offers
@@ -35,6 +36,7 @@ _DISTRIBUTIONS = (ProbabilisticTensorDictModule.forward, SafeProbabilisticModule
 _FAMILIES: dict[type, tuple[tuple[str, ...], distributions.Family]] = {
     torch.distributions.Categorical: (("logits",), distributions.CATEGORICAL),
     OneHotCategorical: (("logits",), distributions.ONE_HOT),
+    IndependentCategorical: (("logits",), distributions.CATEGORICAL),
     IndependentNormal: (("loc", "scale"), distributions.GAUSSIAN),
 }
 
@@ -139,13 +141,15 @@ def lower_head(module: Any) -> ActionHead | None:
         or type(module).forward not in _DISTRIBUTIONS
         or type(module).get_dist is not ProbabilisticTensorDictModule.get_dist
         or module.distribution_class not in _FAMILIES
-        or module.distribution_kwargs
+        or set(module.distribution_kwargs) - {"event_dim"}
         or module.num_samples is not None
         or torchrl_private.has_hooks(module)
         or torchrl_private.has_own_generator(module)
     ):
         return None
     names, family = _FAMILIES[module.distribution_class]
+    if issubclass(module.distribution_class, torch.distributions.Independent):
+        family = distributions.joint(family, module.distribution_kwargs.get("event_dim", 1))
     given = {
         as_path(name)[-1]: key for name, key in zip(module.dist_keys, module.in_keys, strict=True)
     }

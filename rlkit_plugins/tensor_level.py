@@ -5,7 +5,8 @@ Where a call takes ``rows``, an int64 index, the data holds only those envs, in 
 A tensor that has been put into such a dict is never written to again.
 """
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias
 
 import torch
@@ -17,6 +18,7 @@ Tensors: TypeAlias = dict[Key, Tensor]
 
 END_FLAGS = ("done", "terminated", "truncated")
 END_OF_LIFE = "end-of-life"  # The name that TorchRL's EndOfLifeTransform uses.
+SUCCESS = "is_success"  # The name that gymnasium's goal envs use in their info.
 
 
 class TensorEnv(Protocol):
@@ -47,18 +49,19 @@ class TensorModule(Protocol):
         """Return the outputs, leaving ``data`` as it is."""
 
 
-def offers(part: object, method: str, *, instead_of: Iterable[str]) -> bool:
+def offers(part: object, method: str, *, instead_of: Sequence[str]) -> bool:
     """Whether ``part`` has the tensor-level ``method`` and it still means what the part does.
 
     A subclass that overrides one of the TorchRL hooks ``instead_of`` has changed only the
     ordinary route, so that is the route to take.
     """
-    for cls in type(part).__mro__:
-        if method in vars(cls):
-            return True
-        if any(hook in vars(cls) for hook in instead_of):
-            return False
-    return False
+    owner = next((cls for cls in type(part).__mro__ if method in vars(cls)), None)
+
+    def hooks(cls: type) -> list[Any]:
+        # TorchRL wraps the inherited forward of every loss class anew.
+        return [inspect.unwrap(getattr(cls, hook)) for hook in instead_of if hasattr(cls, hook)]
+
+    return owner is not None and hooks(type(part)) == hooks(owner)
 
 
 def as_path(key: Key) -> tuple[str, ...]:

@@ -20,6 +20,12 @@ def container_of(transform: Transform) -> Transform | EnvBase | None:
     return None if reference is None else reference()
 
 
+def in_env(transform: Transform) -> bool:
+    """Whether an env holds ``transform``, directly or inside a ``Compose``."""
+    container = container_of(transform)
+    return in_env(container) if isinstance(container, Transform) else container is not None
+
+
 def chain_around(transform: Transform) -> list[Transform]:
     """Return all the transforms of the env or ``Compose`` that holds ``transform``, in order."""
     while isinstance(container := container_of(transform), Transform):

@@ -11,6 +11,14 @@ from torchrl.envs import Compose, TransformedEnv
 from rlkit_plugins.envs import GymVectorEnv
 from rlkit_plugins.modules import MLP, ActorCritic
 
+ACTION_SPACES = [
+    spaces.Discrete(3),
+    spaces.Box(-1, 1, (2,)),
+    spaces.Box(-1, 1, (3, 2)),
+    spaces.MultiDiscrete([2, 5, 3]),
+    spaces.MultiBinary([3, 2]),
+]
+
 
 class Counting(gym.Env):
     """Observes (episode, step, last action), and pays ``reward`` a step for ``length`` steps."""

@@ -9,21 +9,32 @@ from torchrl.envs import ExplorationType
 
 from rlkit_plugins import transforms as T
 from rlkit_plugins.collectors import RolloutCollector, expand_batch
-from rlkit_plugins.objectives import GAE, FusedPPOLoss
+from rlkit_plugins.objectives import GAE, FusedA2CLoss, FusedPPOLoss
+from rlkit_plugins.recipes import a2c
 from rlkit_plugins.recipes.ppo import train
-from rlkit_plugins.training import PPOConfig
+from rlkit_plugins.training import A2CConfig, PPOConfig
 from tests.collectors.test_rollout import CHAINS, serial_env
-from tests.counting import assert_same_batch, counting_env, roll, small_model
+from tests.counting import ACTION_SPACES, assert_same_batch, counting_env, roll, small_model
 from tests.objectives.test_ppo import BOX, off_policy_batch
 from tests.training.test_learner import assert_follows_eager, learner_for
 
 pytestmark = pytest.mark.cuda
 
 
+@pytest.fixture(params=["host", "graph"])
+def acting(request, monkeypatch):
+    """A small policy acts on the host, unless none counts as small."""
+    if request.param == "graph":
+        monkeypatch.setattr("rlkit_plugins.host_arrays._LARGEST_PRODUCT", 0)
+
+
 @pytest.mark.parametrize("compile", [False, True])
-@pytest.mark.parametrize("action_space", [None, BOX])
-def test_graphed_steps_follow_schedules_and_reloads_like_eager_ones(compile, action_space):
-    assert_follows_eager(FusedPPOLoss, action_space, "cuda", compile=compile, cuda_graph=True)
+@pytest.mark.parametrize(
+    ("kind", "action_space"),
+    [(FusedPPOLoss, None), (FusedPPOLoss, BOX), (FusedA2CLoss, ACTION_SPACES[3])],
+)
+def test_graphed_steps_follow_schedules_and_reloads_like_eager_ones(compile, kind, action_space):
+    assert_follows_eager(kind, action_space, "cuda", compile=compile, cuda_graph=True)
 
 
 def test_an_epoch_never_waits_for_the_gpu():
@@ -39,7 +50,7 @@ def test_an_epoch_never_waits_for_the_gpu():
 
 
 @pytest.mark.parametrize("base", [lambda: counting_env(*CHAINS["mixed"]()), serial_env])
-def test_graphed_acting_and_advantages_equal_the_cpus_and_stay_unchanged(base):
+def test_graphed_acting_and_advantages_equal_the_cpus_and_stay_unchanged(base, acting):
     def collect(model):
         collector = RolloutCollector(
             base(),
@@ -59,7 +70,7 @@ def test_graphed_acting_and_advantages_equal_the_cpus_and_stay_unchanged(base):
         assert_same_batch(batch.cpu(), expected)
 
 
-def test_each_replay_draws_fresh_noise_and_uses_the_newest_weights():
+def test_each_replay_draws_fresh_noise_and_uses_the_newest_weights(acting):
     env = counting_env(action_space=BOX)
     model = small_model(env).cuda()
     collector = RolloutCollector(env, model.policy, frames_per_batch=30, cuda_graph=True)
@@ -96,3 +107,22 @@ def test_the_recipe_trains_on_the_gpu_and_its_checkpoint_opens_on_the_cpu(
     config.device, config.total_steps, config.lr = "cpu", 1, 0.0
     config.init_from, config.run_dir = config.run_dir, str(tmp_path / "cpu")
     assert train(config)["eval_return"] >= floor
+
+
+@pytest.mark.parametrize("action", ["multi_discrete", "box"])
+def test_a2c_learns_from_images_and_vectors_on_the_gpu(tmp_path, action):
+    config = A2CConfig(
+        total_steps=16_000, lr=2e-3, optimizer="adam", device="cuda", run_dir=str(tmp_path)
+    )
+    config.env.id, config.eval.every = "tests.users_code:Target-v0", 0
+    config.env.options = {"observation": "mixed", "action": action}
+    config.env.image_size, config.network.convolutions = [12, 12], [[4, 3, 2]]
+    config.network.hidden = [32]
+    assert a2c.train(config)["eval_return"] > -1
+
+
+def test_a_slow_copy_collects_whole_episodes_for_ppo_with_no_critic_on_the_gpu(tmp_path, acting):
+    config = PPOConfig(total_steps=60_000, device="cuda", run_dir=str(tmp_path))
+    config.env.id, config.eval.every, config.eval.gif_steps = "CartPole-v1", 0, 0
+    config.critic, config.episodes_per_batch, config.acting_rate = False, 8, 0.5
+    assert train(config)["eval_return"] >= 100

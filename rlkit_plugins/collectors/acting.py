@@ -51,7 +51,7 @@ class Actor:
     Attributes:
         plain: no stage needs a TensorDict, so the policy reads exactly ``in_keys``.
         device: where the policy's parameters are.
-        on_arrays: the policy runs in numpy, so it takes arrays as well as tensors.
+        on_arrays: the policy runs in numpy on the host, so it takes arrays as well as tensors.
     """
 
     def __init__(
@@ -98,8 +98,7 @@ class Actor:
 
         specs = [env.observation_spec.get(key, None) for key in self.in_keys]
         vectors = all(s is not None and s.dtype == torch.float32 and s.ndim == 2 for s in specs)
-        on_host = self.device.type == env_device.type == "cpu"
-        self._may_use_arrays = vectors and on_host and env.ndim == 1
+        self._may_use_arrays = vectors and env_device.type == "cpu" and env.ndim == 1
         self.begin()
 
     def begin(self) -> None:

@@ -1,5 +1,7 @@
 """The two ways to roll out: on plain tensors, or through TorchRL's ordinary interface."""
 
+import itertools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -16,6 +18,21 @@ from rlkit_plugins.tensor_level import END_FLAGS, Key, Tensors, as_path, in_next
 
 Rollout = tuple[TensorDictBase, NextAt]
 """A batch without the compact keys under ``"next"``, and the way to look those up."""
+
+
+Until = Callable[[list[int]], bool]
+"""Is told which envs have just ended an episode, and says whether the rollout is over."""
+
+
+def _step_numbers(steps: int | None) -> Iterable[int]:
+    return itertools.count() if steps is None else range(steps)
+
+
+def episode_ends(env: EnvBase, outcome: TensorDictBase) -> Tensor:
+    """Return flags of ``outcome``'s batch size. With no root ``done``, any group's counts."""
+    keys = [key for key in env.done_keys if as_path(key)[-1] == "done"]
+    flags = [outcome[key] for key in (["done"] if "done" in keys else keys)]
+    return torch.cat([flag.reshape(*outcome.batch_size, -1) for flag in flags], -1).any(-1)
 
 
 def fits_tensor_route(env: EnvBase, actor: Actor) -> bool:
@@ -45,7 +62,7 @@ class TensorRoute:
         no = torch.zeros(*self._batch_size, 1, dtype=torch.bool, device=self._env_device)
         self._data = {**self._chain.reset(), **dict.fromkeys(END_FLAGS, no)}
 
-    def rollout(self, steps: int) -> Rollout:
+    def rollout(self, steps: int | None, until: Until | None = None) -> Rollout:
         actor, plain = self._actor, self._actor.plain
         data: dict[Key, Any]
         # With numpy on both sides and nothing in between, no step needs a tensor at all.
@@ -55,9 +72,9 @@ class TensorRoute:
         else:
             act, step, reset = actor.__call__, self._chain.step, self._chain.reset
             data = self._data
-        downloads = actor.device != self._env_device
+        downloads = actor.device != self._env_device and not actor.on_arrays
         acted_steps, outcomes = [], []
-        for _ in range(steps):
+        for _ in _step_numbers(steps):
             acted = act(data)
             if downloads:
                 actions = {key: acted[key].to(self._env_device) for key in self._action_keys}
@@ -73,6 +90,8 @@ class TensorRoute:
             if len(rows := flagged_rows(outcome["done"])):
                 for key, first in reset(rows).items():
                     data[key] = with_rows(outcome[key], rows, first)
+                if until is not None and until(rows.tolist()):
+                    break
         self._data = {key: torch.as_tensor(value) for key, value in data.items()}
         return self._assemble(acted_steps, outcomes)
 
@@ -124,11 +143,15 @@ class OrdinaryRoute:
             return current.update(actor.policy(current))
         return current.update(actor.policy(current.to(actor.device)).to(env_device))
 
-    def rollout(self, steps: int) -> Rollout:
+    def rollout(self, steps: int | None, until: Until | None = None) -> Rollout:
         transitions = []
-        for _ in range(steps):
+        for _ in _step_numbers(steps):
             transition, self._current = self._env.step_and_maybe_reset(self._act(self._current))
             transitions.append(transition)
+            if until is not None:
+                ends = episode_ends(self._env, transition["next"])
+                if until(flagged_rows(ends.reshape(-1, 1)).tolist()):
+                    break
         batch = TensorDict.maybe_dense_stack(transitions, self._env.ndim).to(self._device)
         if self._actor.plain:
             batch = self._actor.finish(batch)

@@ -7,12 +7,14 @@ import importlib.util
 import inspect
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import torch
 from gymnasium.envs.registration import EnvSpec
 
+from rlkit_plugins.envs.action_repeat import ActionRepeat
 from rlkit_plugins.envs.atari import AtariEnv, import_ale
 from rlkit_plugins.envs.gym_vector import GymVectorEnv
 from rlkit_plugins.envs.simulator import SimulatorEnv
@@ -26,6 +28,8 @@ def make_env(
     num_envs: int = 1,
     *,
     wrappers: Sequence[Callable[[gym.Env], gym.Wrapper]] = (),
+    action_repeat: int = 1,
+    info_keys: Sequence[str] = (),
     device: torch.device | str | None = None,
     **options: Any,
 ) -> SimulatorEnv:
@@ -35,12 +39,24 @@ def make_env(
     ``options`` on top of the id's own settings. Any other id, and an Atari one with ``wrappers``
     or settings that only the single-game emulator has, gives a ``GymVectorEnv``; then ``options``
     are the env's own arguments.
+
+    Args:
+        wrappers: applied to each env, first to last.
+        action_repeat: simulator steps for each action, outside the wrappers. Their rewards are
+            summed, and an episode's end cuts them short.
+        info_keys: see ``GymVectorEnv``. An ``AtariEnv`` has no infos.
     """
-    if num_envs < 1:
-        raise UsageError(f"num_envs={num_envs} must be at least 1.")
+    if num_envs < 1 or action_repeat < 1:
+        raise UsageError(
+            f"num_envs={num_envs} and action_repeat={action_repeat} must be at least 1."
+        )
     spec = find_spec(id)
     if not wrappers and runs_on_atari_env(spec, options):
-        return AtariEnv(num_envs=num_envs, device=device, **{**spec.kwargs, **options})
+        settings = {**spec.kwargs, **options}
+        settings["frameskip"] = settings.get("frameskip", 4) * action_repeat
+        return AtariEnv(num_envs=num_envs, device=device, **settings)
+    if action_repeat > 1:
+        wrappers = [*wrappers, partial(ActionRepeat, repeats=action_repeat)]
     # Native vector envs cannot reset one env alone, so they cannot give exact transitions.
     options = {"vectorization_mode": "sync", **options}
     if str(spec.entry_point).startswith("gymnasium.envs."):
@@ -55,7 +71,7 @@ def make_env(
         if unknown is None or unknown[1] not in options:
             raise
         raise UsageError(f"{id} has no option {unknown[1]!r}.") from error
-    return GymVectorEnv(vector_env, device=device)
+    return GymVectorEnv(vector_env, info_keys=info_keys, device=device)
 
 
 def is_atari_game(spec: EnvSpec) -> bool:

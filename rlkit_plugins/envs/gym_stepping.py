@@ -16,7 +16,7 @@ from rlkit_plugins.errors import UsageError
 
 
 class DirectStepper:
-    """Calls a ``SyncVectorEnv``'s own envs, which skips its autoreset, infos and copies."""
+    """Calls a ``SyncVectorEnv``'s own envs, which skips its autoreset and copies."""
 
     def __init__(self, vector_env: SyncVectorEnv, codec: ObservationCodec) -> None:
         self.vector_env: VectorEnv = vector_env
@@ -29,8 +29,15 @@ class DirectStepper:
 
     def step(self, actions: np.ndarray) -> tuple[Arrays, Any, Any, Any]:
         results = [env.step(actions[row]) for row, env in enumerate(self._envs)]
-        observations, reward, terminated, truncated, _ = zip(*results, strict=True)
+        observations, reward, terminated, truncated, self._infos = zip(*results, strict=True)
         return self._codec.convert(observations, listed=True), reward, terminated, truncated
+
+    def reported(self, key: str) -> Any:
+        """Return each env's number under ``key`` in its latest step's info, or NaN."""
+        return [info.get(key, np.nan) for info in self._infos]
+
+    def render(self) -> Any:
+        return self._envs[0].render()
 
 
 class MaskedStepper:
@@ -68,6 +75,7 @@ class MaskedStepper:
 
     def step(self, actions: np.ndarray) -> tuple[Arrays, Any, Any, Any]:
         batch, reward, terminated, truncated, info = self.vector_env.step(actions)
+        self._info = info
         observations = self._codec.convert(batch, listed=False)
         if self._same_step:
             self._held = np.logical_or(terminated, truncated)
@@ -77,6 +85,16 @@ class MaskedStepper:
                 for key, value in final.items():
                     observations[key][self._held] = value
         return observations, reward, terminated, truncated
+
+    def reported(self, key: str) -> Any:
+        def column(info: dict[str, Any]) -> np.ndarray:
+            return np.where(info.get(f"_{key}", True), info.get(key, np.nan), np.nan)
+
+        # For an env that has just reset itself, the step's own info has moved.
+        return np.where(self._held, column(self._info.get("final_info", {})), column(self._info))
+
+    def render(self) -> Any:
+        return (self.vector_env.render() or [None])[0]
 
 
 def make_stepper(vector_env: VectorEnv, codec: ObservationCodec) -> DirectStepper | MaskedStepper:

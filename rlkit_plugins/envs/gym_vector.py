@@ -1,8 +1,11 @@
 """A TorchRL env over any gymnasium vector env."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
+from torchrl.data import Unbounded
 
 from rlkit_plugins.envs.gym_stepping import make_stepper
 from rlkit_plugins.envs.simulator import Arrays, SimulatorEnv
@@ -15,9 +18,20 @@ class GymVectorEnv(SimulatorEnv):
 
     Float observations become float32. A continuous action is clipped to the space on its way in,
     and the TensorDict keeps the unclipped one. The env takes over ``vector_env`` and closes it.
+
+    Args:
+        info_keys: numbers or flags to copy from each step's ``info``, as float32 ``[envs, 1]``.
+            They are NaN where the env gives none, and at a reset. An observation of the same name
+            takes precedence.
     """
 
-    def __init__(self, vector_env: VectorEnv, *, device: torch.device | str | None = None) -> None:
+    def __init__(
+        self,
+        vector_env: VectorEnv,
+        *,
+        info_keys: Sequence[str] = (),
+        device: torch.device | str | None = None,
+    ) -> None:
         if not isinstance(vector_env, VectorEnv):
             raise UsageError(
                 f"GymVectorEnv takes a gymnasium vector env, not {type(vector_env).__name__}. "
@@ -25,18 +39,25 @@ class GymVectorEnv(SimulatorEnv):
             )
         codec = ObservationCodec(vector_env.single_observation_space)
         actions = ActionCodec(vector_env.single_action_space)
-        super().__init__(vector_env.num_envs, codec.specs, actions.spec, device)
+        infos = {key: Unbounded((1,)) for key in info_keys if key not in codec.specs}
+        super().__init__(vector_env.num_envs, {**codec.specs, **infos}, actions.spec, device)
+        self.info_keys = list(infos)
         self._actions = actions
         self._stepper = make_stepper(vector_env, codec)
         self.vector_env = self._stepper.vector_env
 
     def _reset_simulators(self, rows: list[int], seeds: list[int | None]) -> Arrays:
-        return self._stepper.reset(rows, seeds)
+        arrays = self._stepper.reset(rows, seeds)
+        for key in self.info_keys:
+            arrays[key] = np.full((len(rows), 1), np.nan, np.float32)
+        return arrays
 
     def _step_simulators(
         self, action: np.ndarray
     ) -> tuple[Arrays, np.ndarray, np.ndarray, np.ndarray]:
         observations, reward, terminated, truncated = self._stepper.step(self._actions(action))
+        for key in self.info_keys:
+            observations[key] = np.array(self._stepper.reported(key), np.float32).reshape(-1, 1)
         return (
             observations,
             np.array(reward, np.float32).reshape(-1, 1),
@@ -46,8 +67,8 @@ class GymVectorEnv(SimulatorEnv):
 
     def render(self) -> np.ndarray | None:
         """Return the first env's picture, if it was made with ``render_mode="rgb_array"``."""
-        frames = self.vector_env.render() if self.vector_env.render_mode == "rgb_array" else None
-        return np.asarray(frames[0]) if frames else None
+        frame = self._stepper.render() if self.vector_env.render_mode == "rgb_array" else None
+        return None if frame is None else np.asarray(frame)
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         self.vector_env.close()

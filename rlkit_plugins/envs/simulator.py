@@ -7,6 +7,7 @@ from torch import Tensor
 from torchrl.data import Categorical, Composite, TensorSpec, Unbounded
 from torchrl.envs import EnvBase
 
+from rlkit_plugins.envs.viewer import Viewer
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.seeding import derive_seeds
 from rlkit_plugins.tensor_level import END_FLAGS, Key, Tensors, upload, with_rows
@@ -40,6 +41,7 @@ class SimulatorEnv(EnvBase):
         self._discrete = not action.dtype.is_floating_point
         self._seeds: dict[int, int] = {}
         self._latest: Tensors = {}
+        self._viewer: Viewer | None = None
 
     def _batched(self, specs: dict) -> Composite:
         return Composite(specs).expand(self.batch_size).to(self.device)
@@ -57,6 +59,15 @@ class SimulatorEnv(EnvBase):
     def render(self) -> np.ndarray | None:
         """Return the first env as an ``[H, W, C]`` uint8 image, if it can be drawn."""
         raise NotImplementedError
+
+    def watch(self, title: str = "rlkit") -> None:
+        """Show the first env in a window from now on. Closing the window does not stop the env."""
+        self._viewer = Viewer(title)
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        if self._viewer is not None:
+            self._viewer.close()
+        super().close(raise_if_closed=raise_if_closed)
 
     def _set_seed(self, seed: int | None) -> None:
         """Give each env a stream of its own, from its next reset on."""
@@ -85,6 +96,8 @@ class SimulatorEnv(EnvBase):
                 f"{list(self._action_shape)} {'integers' if self._discrete else 'floats'}.{hint}"
             )
         arrays, reward, terminated, truncated = self._step_simulators(action)
+        if self._viewer is not None:
+            self._viewer.show(self.render)
         arrays["reward"] = reward
         arrays["terminated"] = terminated
         arrays["truncated"] = truncated

@@ -106,16 +106,26 @@ def _at(path: tuple[Any, ...], value: Any) -> Any:
 
 
 class ActionCodec:
-    """Turns a batch of actions, ``[envs, ...]``, into a new one that lies inside ``space``."""
+    """Turns a batch of actions, ``[envs, ...]``, into a new one that lies inside ``space``.
+
+    A Box of integers is offered as one of floats, which are rounded.
+    """
 
     def __init__(self, space: Space) -> None:
-        self.spec = to_spec(space, "action")
+        self._rounds = isinstance(space, spaces.Box) and space.dtype.kind != "f"
+        if isinstance(space, spaces.Box) and self._rounds:
+            bounds = (bound.astype(np.float32) for bound in (space.low, space.high))
+            self.spec = to_spec(spaces.Box(*bounds, dtype=np.float32), "action")
+        else:
+            self.spec = to_spec(space, "action")
         self._dtype, self._start = space.dtype, _start(space)
         self._bounds = (space.low, space.high) if isinstance(space, spaces.Box) else None
 
     def __call__(self, action: np.ndarray) -> np.ndarray:
         if self._start is not None:
             action = action + self._start
+        if self._rounds:
+            action = np.rint(action)
         if self._bounds is not None:
             action = np.minimum(np.maximum(action, self._bounds[0]), self._bounds[1])
         return action.astype(self._dtype)

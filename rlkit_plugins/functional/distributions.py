@@ -5,6 +5,7 @@ Sampling is split into ``noise`` and ``sample`` so that a rollout can draw all i
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -45,14 +46,26 @@ def categorical_log_prob_and_entropy(action: Tensor, logits: Tensor) -> tuple[Te
 def gaussian_log_prob_and_entropy(
     action: Tensor, loc: Tensor, scale: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Return log p(action) and the entropy, both ``[...]``, for ``loc`` ``[..., dims]``."""
+    """Return log p(action) and the entropy of each component, both shaped like ``loc``."""
     if action.shape != loc.shape:
         raise ValueError(
             f"Actions have shape {list(action.shape)}, but their means have {list(loc.shape)}."
         )
-    normaliser = scale.log().expand_as(loc).sum(-1) + _HALF_LOG_2PI * loc.shape[-1]
-    distance = ((action - loc) / scale).square().sum(-1)
-    return -0.5 * distance - normaliser, normaliser + 0.5 * loc.shape[-1]
+    normaliser = scale.log().expand_as(loc) + _HALF_LOG_2PI
+    return -0.5 * ((action - loc) / scale).square() - normaliser, normaliser + 0.5
+
+
+def joint(family: Family, dims: int) -> Family:
+    """Return the family whose actions hold independent components in their last ``dims`` dims."""
+    summed = partial(_sum_components, family.log_prob_and_entropy, list(range(-dims, 0)))
+    return family._replace(log_prob_and_entropy=summed) if dims else family
+
+
+def _sum_components(
+    function: Callable[..., tuple[Tensor, Tensor]], dims: list[int], *arguments: Tensor
+) -> tuple[Tensor, Tensor]:
+    log_prob, entropy = function(*arguments)
+    return log_prob.sum(dims), entropy.sum(dims)
 
 
 def _one_hot_mode(logits: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Gradient clipping and Adam on one flat vector, with no host reads."""
+"""Gradient clipping, Adam and RMSprop on one flat vector, with no host reads."""
 
 import math
 
@@ -30,5 +30,21 @@ def adam_change(
     first, second = (-(count * math.log(beta or 1e-30)).expm1() for beta in betas)
     root = second.sqrt()
     step_size = lr * root / first
+    return (mean / _sqrt(square).add_(root * eps)).mul_(step_size)
+
+
+def rmsprop_change(
+    gradient: Tensor, square: Tensor, count: Tensor, lr: Tensor, alpha: float, eps: float
+) -> Tensor:
+    """Advance RMSprop's ``square`` and ``count`` in place, as ``torch.optim.RMSprop`` does.
+
+    Returns what to subtract from the parameters, in the memory of ``gradient``.
+    """
+    count.add_(1)
+    square.mul_(alpha).addcmul_(gradient, gradient, value=1 - alpha)
+    return gradient.div_(_sqrt(square).add_(eps)).mul_(lr)
+
+
+def _sqrt(values: Tensor) -> Tensor:
     # MKL's sqrt is several times slower on the zeros of unused weights; this form is not.
-    return (mean / square.rsqrt().reciprocal_().add_(root * eps)).mul_(step_size)
+    return values.rsqrt().reciprocal_()

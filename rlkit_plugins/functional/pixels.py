@@ -1,8 +1,12 @@
 """Cropping, resizing, stacking and differencing of frames."""
 
+import functools
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+_LUMA = (0.299, 0.587, 0.114)
 
 
 def crop_resize(
@@ -17,30 +21,52 @@ def crop_resize(
     """
     top, bottom, left, right = crop
     *batch, channels, height, width = images.shape
-    result = images.reshape(-1, channels, height, width)
-    result = result[..., top : height - bottom, left : width - right]
+    result = images if len(batch) == 1 else images.reshape(-1, channels, height, width)
+    if any(crop):
+        result = result[..., top : height - bottom, left : width - right]
     if result.shape[-2:] != size:
         result = _resize(result, size)
     # Both steps are linear, and grey costs less on the smaller image.
     if grayscale and channels == 3:
-        result = rgb_to_gray(result)
-    result = result.clone(memory_format=torch.contiguous_format)
-    return result.view(*batch, *result.shape[1:])
+        result = rgb_to_gray(result).contiguous()
+    else:
+        result = result.clone(memory_format=torch.contiguous_format)
+    return result if len(batch) == 1 else result.view(*batch, *result.shape[1:])
 
 
 def _resize(images: Tensor, size: tuple[int, int]) -> Tensor:
-    # Only the CPU has a uint8 kernel, and torch.compile does not keep its rounding.
-    native = images.device.type == "cpu" and not torch.compiler.is_compiling()
-    if images.dtype in (torch.float32, torch.float64) or (images.dtype == torch.uint8 and native):
-        return F.interpolate(images, size, mode="bilinear", antialias=True)
-    return _like(F.interpolate(images.float(), size, mode="bilinear", antialias=True), images)
+    if not _has_byte_kernels(images):
+        exact = images if images.dtype == torch.float64 else images.float()
+        return _like(F.interpolate(exact, size, mode="bilinear", antialias=True), images)
+    # Left to itself torch resizes the width first, which costs the most for each row.
+    if size[0] < images.shape[-2] and size[1] != images.shape[-1]:
+        images = _resize(images, (size[0], images.shape[-1]))
+    return F.interpolate(images, size, mode="bilinear", antialias=True)
+
+
+def _has_byte_kernels(images: Tensor) -> bool:
+    # Only the CPU has them, and torch.compile does not keep their rounding.
+    return images.dtype == torch.uint8 and images.is_cpu and not torch.compiler.is_compiling()
 
 
 def rgb_to_gray(images: Tensor) -> Tensor:
-    """Return ITU-R 601 luma ``[..., 1, H, W]`` of ``[..., 3, H, W]``, in the same dtype."""
+    """Return ITU-R 601 luma ``[N, 1, H, W]`` of ``[N, 3, H, W]``, in the same dtype."""
+    if _has_byte_kernels(images) and images.stride(1) == 1 and images.numel():
+        # Arithmetic on every third byte is slow. So this weighs and sums every run of three
+        # neighbours, in 16-bit fixed point, and keeps the runs that are pixels.
+        count, _, height, width = images.shape
+        terms = images.movedim(1, -1).reshape(-1, 3 * width).int().mul_(_luma_row(width)).view(-1)
+        sums = (terms[:-2] + terms[1:-1]).add_(terms[2:]).add_(1 << 15).bitwise_right_shift_(16)
+        return sums[::3].to(torch.uint8).view(count, 1, height, width)
     exact = images if images.is_floating_point() else images.float()
     red, green, blue = exact.split(1, dim=-3)
-    return _like((red * 0.299).add_(green, alpha=0.587).add_(blue, alpha=0.114), images)
+    return _like((red * _LUMA[0]).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2]), images)
+
+
+@functools.lru_cache(maxsize=16)
+def _luma_row(width: int) -> Tensor:
+    weights = [round(weight * 2**16) for weight in _LUMA]
+    return torch.tensor(weights * width, dtype=torch.int32, device="cpu")
 
 
 def _like(values: Tensor, original: Tensor) -> Tensor:
@@ -60,24 +86,25 @@ def push_frame(history: Tensor, frame: Tensor, dim: int) -> tuple[Tensor, Tensor
 
 
 def stack_over_time(
-    frames: Tensor, first: Tensor, num_frames: int, dim: int, padding: str
+    frames: Tensor, first: Tensor, time: int, num_frames: int, dim: int, padding: str
 ) -> Tensor:
-    """Rebuild the stack at every step of ``frames``, ``[rows, time, ...]``.
+    """Rebuild the stack at every step along dim ``time`` of ``frames``.
 
-    ``first``, ``[rows, time]``, marks the steps that start an episode. Step 0 always does.
+    ``first`` has the leading dims of ``frames``, and marks the steps that start an episode. Step 0
+    always does.
     """
-    rows, steps = first.shape
-    time = torch.arange(steps, device=frames.device)
-    row = torch.arange(rows, device=frames.device).unsqueeze(1)
-    start = (time * first).cummax(1).values
-    parts = []
-    for age in reversed(range(num_frames)):
-        part = frames[row, torch.maximum(time - age, start)]
-        if padding == "zeros":
-            missing = (time - age < start).view(rows, steps, *[1] * (frames.ndim - 2))
-            part = part.masked_fill(missing, 0)
-        parts.append(part)
-    return torch.cat(parts, dim)
+    ones = (1,) * (first.ndim - time - 1)
+    step = torch.arange(first.shape[time], device=frames.device).view(-1, *ones)
+    known = (step - (step * first).cummax(time).values).unsqueeze(-1)
+    ages = torch.arange(num_frames - 1, -1, -1, device=frames.device)
+    # With the leading dims flattened, one step back in time is a fixed number of rows back.
+    row = torch.arange(first.numel(), device=frames.device).view(*first.shape, 1)
+    source = row - torch.minimum(ages, known) * first.shape[time + 1 :].numel()
+    stacks = frames.flatten(0, first.ndim - 1).index_select(0, source.flatten())
+    if padding == "zeros":
+        stacks.masked_fill_((ages > known).view(-1, *[1] * (stacks.ndim - 1)), 0)
+    stacks = stacks.unflatten(0, source.shape)
+    return stacks.movedim(first.ndim, dim - 1).flatten(dim - 1, dim)
 
 
 def frame_differences(stack: Tensor, num_frames: int, scale: float = 1.0, dim: int = -3) -> Tensor:

@@ -34,3 +34,23 @@ def generalized_advantage(
     """
     error = reward + gamma * torch.where(terminated, 0, next_value) - value
     return discounted_sums(error, (~done).to(error.dtype) * (gamma * lmbda))
+
+
+def n_step_returns(
+    reward: Tensor, next_value: Tensor, done: Tensor, terminated: Tensor, gamma: float, steps: int
+) -> Tensor:
+    """Return G[t] = sum(gamma^k reward[t + k] for k < m) + gamma^m next_value[t + m - 1].
+
+    m is ``steps``, or fewer where the episode or the batch ends first. A ``terminated`` step has
+    no next value.
+    """
+    returns = one_step = reward + gamma * torch.where(terminated, 0, next_value)
+    ends = done.clone()
+    ends[:, -1] = True
+    if steps >= reward.shape[1]:
+        return discounted_sums(
+            torch.where(ends, one_step, reward), (~ends).to(reward.dtype) * gamma
+        )
+    for _ in range(steps - 1):
+        returns = torch.where(ends, one_step, reward + gamma * returns.roll(-1, 1))
+    return returns

@@ -1,35 +1,38 @@
 """Running moments, and scaling by them."""
 
+from typing import Any, TypeAlias
+
 import torch
 from torch import Tensor
 
+Numbers: TypeAlias = Any  # A tensor or a numpy array.
+
 
 def merge_moments(
-    count: Tensor, mean: Tensor, variance: Tensor, samples: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
+    count: Numbers, mean: Numbers, variance: Numbers, samples: Numbers
+) -> tuple[Numbers, Numbers, Numbers]:
     """Return the count, mean and population variance after adding ``samples``, ``[n, ...]``.
 
-    This is the pairwise update of Chan, Golub and LeVeque (1979), in the dtype of ``mean``.
+    Old and new samples are both measured from the new mean, so nothing cancels.
     """
-    added_variance, added_mean = torch.var_mean(samples.to(mean.dtype), dim=0, correction=0)
-    total = count + samples.shape[0]
-    kept = count.to(mean.dtype) / total
-    shift = mean - added_mean
-    kept_shift = shift * kept
-    # The last term is kept * (1 - kept) * shift ** 2.
-    variance = torch.lerp(added_variance, variance, kept).addcmul(kept_shift, shift - kept_shift)
-    return total, added_mean + kept_shift, variance
+    added = samples.shape[0]
+    total = count + added
+    from_old = samples - mean
+    shift = from_old.sum(0) / total
+    from_new = from_old - shift
+    squares = (variance + shift * shift) * count + (from_new * from_new).sum(0)
+    return total, mean + shift, squares / total
 
 
-def rescale(values: Tensor, variance: Tensor, eps: float, clip: float | None) -> Tensor:
+def rescale(values: Numbers, variance: Numbers, eps: float, clip: float | None) -> Numbers:
     """Return ``values / sqrt(variance + eps)``, limited to ``±clip``."""
-    result = values * (variance + eps).rsqrt()
-    return result if clip is None else result.clamp(-clip, clip)
+    result = values / (variance + eps) ** 0.5
+    return result if clip is None else result.clip(-clip, clip)
 
 
 def scale_reward(reward: Tensor, scale: float, clip: tuple[float, float] | None) -> Tensor:
     """Return ``reward * scale``, then limited to ``clip`` = (low, high)."""
-    result = reward * scale
+    result = reward if scale == 1 and clip is not None else reward * scale
     return result if clip is None else result.clamp(*clip)
 
 

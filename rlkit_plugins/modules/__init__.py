@@ -1,6 +1,7 @@
 """Networks, and policies built from them out of stock TorchRL modules."""
 
-from rlkit_plugins.modules.networks import MLP, ConvTrunk, VectorTrunk
+from rlkit_plugins.modules.networks import MLP, ConvTrunk, JoinedTrunk, VectorTrunk
 from rlkit_plugins.modules.policies import ActorCritic
+from rlkit_plugins.modules.slow_copy import SlowCopy
 
-__all__ = ["MLP", "ActorCritic", "ConvTrunk", "VectorTrunk"]
+__all__ = ["MLP", "ActorCritic", "ConvTrunk", "JoinedTrunk", "SlowCopy", "VectorTrunk"]

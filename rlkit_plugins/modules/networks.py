@@ -128,7 +128,20 @@ class ConvTrunk(nn.Module):
         self.out_features = self.mlp.out_features
 
     def forward(self, pixels: Tensor) -> Tensor:
-        images = pixels.reshape(-1, *pixels.shape[-3:])
+        images, layers = pixels.reshape(-1, *pixels.shape[-3:]), self._layers()
+        with torch.autocast(pixels.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
+            features, applied = None, 0
+            if layers and _may_skip_background(images):
+                features, applied = convolve_changes(images, self.offset, layers)
+            if features is None:
+                features = self._dense_input(images)
+            for weight, bias, stride in layers[applied:]:
+                features = F.conv2d(features, weight, bias, stride).relu_()
+            # Flattening in memory order needs no copy.
+            features = self.mlp(features.permute(0, 2, 3, 1).flatten(1))
+        return features.float().view(*pixels.shape[:-3], -1)
+
+    def _layers(self) -> list[Convolution]:
         layers = []
         for index, layer in enumerate(self.convolutions):
             assert isinstance(layer, nn.Conv2d)
@@ -136,23 +149,28 @@ class ConvTrunk(nn.Module):
             if index == 0:
                 weight = (weight.movedim(1, -1) @ self.mixing).movedim(-1, 1)
             layers.append(Convolution(weight, layer.bias, layer.stride[0]))
-        with torch.autocast(pixels.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
-            features, applied = None, 0
-            if layers and _may_skip_background(images):
-                features, applied = convolve_changes(images, self.offset, layers)
-            if features is None:
-                dtype = torch.bfloat16 if self.bf16 else torch.float32
-                # Channels-last is the fast layout. Asking for it by name would fail under vmap.
-                features = images.movedim(1, -1).to(
-                    dtype, copy=True, memory_format=torch.contiguous_format
-                )
-                features = features.movedim(-1, 1)
-                features = features.sub_(self.offset) if self.offset else features
-            for weight, bias, stride in layers[applied:]:
-                features = F.conv2d(features, weight, bias, stride).relu_()
-            # Flattening in memory order needs no copy.
-            features = self.mlp(features.permute(0, 2, 3, 1).flatten(1))
-        return features.float().view(*pixels.shape[:-3], -1)
+        return layers
+
+    def _dense_input(self, images: Tensor) -> Tensor:
+        dtype = torch.bfloat16 if self.bf16 else torch.float32
+        # Channels-last is the fast layout. Asking for it by name would fail under vmap.
+        features = images.movedim(1, -1).to(dtype, copy=True, memory_format=torch.contiguous_format)
+        features = features.movedim(-1, 1)
+        return features.sub_(self.offset) if self.offset else features
+
+
+class JoinedTrunk(nn.Module):
+    """Gives each observation to its own branch, and their joined features to a ReLU ``MLP``."""
+
+    def __init__(self, branches: Sequence[ConvTrunk | VectorTrunk], hidden: Sequence[int]) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(branches)
+        self.mlp = MLP([sum(branch.out_features for branch in branches), *hidden], "relu")
+        self.out_features = self.mlp.out_features
+
+    def forward(self, *observations: Tensor) -> Tensor:
+        pairs = zip(self.branches, observations, strict=True)
+        return self.mlp(torch.cat([branch(value) for branch, value in pairs], -1))
 
 
 def _may_skip_background(images: Tensor) -> bool:

@@ -1,7 +1,8 @@
 """Checkpoints that hold only arrays and JSON, so that opening one never unpickles."""
 
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -66,18 +67,30 @@ def find_checkpoint(path: str | Path) -> Path:
         ) from error
 
 
-def load_checkpoint(path: str | Path, **parts: Any) -> dict[str, Any]:
-    """Load each named part in place, and return the checkpoint's ``step`` and ``config``."""
-    path = find_checkpoint(path)
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        metadata = Checkpoint.manifest(path)["metadata"]
-        if (version := metadata.get("format_version")) != FORMAT_VERSION:
-            raise UsageError(
-                f"{path} has format version {version}, and this rlkit reads {FORMAT_VERSION}."
-            )
-        _checkpoint(parts).load(path)
+        yield
     except (CheckpointError, zipfile.BadZipFile) as error:
         raise UsageError(
             f"{path} is damaged, or was made with another env or network config. {error}"
         ) from error
+
+
+def read_metadata(path: str | Path) -> dict[str, Any]:
+    """Return a checkpoint's ``step`` and ``config``."""
+    with _reading(path := find_checkpoint(path)):
+        metadata = Checkpoint.manifest(path)["metadata"]
+    if (version := metadata.get("format_version")) != FORMAT_VERSION:
+        raise UsageError(
+            f"{path} has format version {version}, and this rlkit reads {FORMAT_VERSION}."
+        )
     return dict(metadata)
+
+
+def load_checkpoint(path: str | Path, **parts: Any) -> dict[str, Any]:
+    """Load each named part in place, and return the checkpoint's ``step`` and ``config``."""
+    metadata = read_metadata(path := find_checkpoint(path))
+    with _reading(path):
+        _checkpoint(parts).load(path)
+    return metadata

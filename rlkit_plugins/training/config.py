@@ -36,6 +36,11 @@ class EnvConfig:
     id: Open[str] = option(None, "a gymnasium id, or module:Name-v0 for your own")
     num_envs: Open[int] = option(None, "copies that step together", POSITIVE)
     options: dict[str, Any] = option({}, "the env's own arguments")
+    wrappers: list[Any] = option([], "gymnasium wrappers: [{_target_: module.Class, ...}]")
+    transforms: list[Any] = option([], "TorchRL transforms, in the same form; they come first")
+    action_repeat: int = option(1, "simulator steps for each action", POSITIVE)
+    watch: bool = option(False, "show the first env in a window while it trains")
+    images: Open[list[str]] = option(None, "the observations that are images")
     normalize_observation: Open[bool] = option(None, "running mean and deviation of vectors")
     normalize_reward: Open[bool] = option(None, "divide by the deviation of the return")
     reward_scale: float = option(1.0, "multiplies the reward that the learner sees", POSITIVE)
@@ -49,6 +54,8 @@ class EnvConfig:
 
 @dataclass
 class NetworkConfig:
+    trunk: Any = option(None, "your own, as {_target_: module.Class, ...}; ours if null")
+    inputs: Open[list[str]] = option(None, "the observations that it sees")
     hidden: Open[list[int]] = option(
         None, "widths of the linear layers", ("positive", lambda sizes: all(n > 0 for n in sizes))
     )
@@ -79,7 +86,9 @@ class EvalConfig:
         20, "episodes behind eval_return", ("20 or more", lambda n: n >= 20)
     )
     max_steps: int = option(10_000, "episode limit for an env that has none", POSITIVE)
-    gif_steps: int = option(600, "the most steps in policy.gif; 0 writes none", NOT_NEGATIVE)
+    gif_steps: int = option(600, "the most steps in a GIF; 0 writes none", NOT_NEGATIVE)
+    gif_every: int = option(0, "steps between GIFs during the run; never if 0", NOT_NEGATIVE)
+    gif_every_episodes: int = option(0, "the same, in training episodes", NOT_NEGATIVE)
 
 
 @dataclass
@@ -88,6 +97,8 @@ class RunConfig:
     network: NetworkConfig = field(default_factory=NetworkConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
     total_steps: Open[int] = option(None, "env steps, rounded up to whole batches", POSITIVE)
+    total_batches: int | None = option(None, "also stop after this many; off if null", POSITIVE)
+    milestones: list[float] = option([], "scores to announce when they are passed")
     target_return: float | None = option(None, "stop once an evaluation reaches this")
     seed: int = option(
         0, "seeds networks, actions and envs", ("from 0 to 2**32 - 1", lambda n: 0 <= n < 2**32)
@@ -95,6 +106,8 @@ class RunConfig:
     run_dir: Open[str] = option(None, "the run folder; a new one under runs/ if null")
     init_from: str | None = option(None, "a run or checkpoint whose policy to start from")
     checkpoint_seconds: float = option(300.0, "time between checkpoints", POSITIVE)
+    log_steps: Open[int] = option(None, "the fewest steps in a row of metrics.csv", POSITIVE)
+    curves_seconds: float = option(60.0, "time between redrawing curves.png", POSITIVE)
     device: str = option("auto", "auto, cpu, cuda or cuda:N")
     compile: bool | str = option("auto", "compile the update", one_of("auto", True, False))
     precision: str = option("auto", "of convolutional trunks", one_of("auto", "fp32", "bf16"))
@@ -104,22 +117,75 @@ class RunConfig:
 
 
 @dataclass
-class PPOConfig(RunConfig):
+class OnPolicyConfig(RunConfig):
+    """What PPO and A2C share."""
+
     rollout_length: Open[int] = option(None, "steps of each env in a batch", POSITIVE)
-    epochs: Open[int] = option(None, "passes over a batch", POSITIVE)
-    minibatch_size: Open[int] = option(None, "the most steps in one update", POSITIVE)
-    lr: Open[float] = option(None, "Adam's learning rate", NOT_NEGATIVE)
-    lr_end: float = option(0.0, "the share of lr left at the end; 1 keeps it", NOT_NEGATIVE)
-    clip: Open[float] = option(None, "PPO's epsilon", POSITIVE)
-    clip_end: float = option(1.0, "the share of clip left at the end", NOT_NEGATIVE)
+    episodes_per_batch: int | None = option(None, "whole episodes instead; off if null", POSITIVE)
+    returns: Open[str] = option(
+        None, "gae, n_step or monte_carlo", one_of("gae", "n_step", "monte_carlo")
+    )
     gae_lambda: float = option(0.95, "GAE's lambda", FRACTION)
+    n_steps: Open[int] = option(None, "rewards in an n-step return", POSITIVE)
+    optimizer: Open[str] = option(None, "adam or rmsprop", one_of("adam", "rmsprop"))
+    optimizer_eps: float = option(1e-5, "the optimiser's epsilon", POSITIVE)
+    lr: Open[float] = option(None, "the learning rate", NOT_NEGATIVE)
+    lr_end: float = option(0.0, "the share of lr left at the end; 1 keeps it", NOT_NEGATIVE)
     entropy_coeff: Open[float] = option(None, "weight of the entropy bonus", NOT_NEGATIVE)
     value_coeff: float = option(0.5, "weight of the value loss", POSITIVE)
     value_loss: str = option("l2", "smooth_l1 is Huber", one_of("l2", "l1", "smooth_l1"))
-    clip_value: float | None = option(None, "clips value changes; off if null", POSITIVE)
-    normalize_advantage: bool = option(True, "within each minibatch")
+    normalize_advantage: Open[bool] = option(None, "within each update")
     max_grad_norm: float | None = option(0.5, "clips the gradient; off if null", POSITIVE)
+
+    @property
+    def has_critic(self) -> bool:
+        return True
+
+    @property
+    def updates_per_batch(self) -> float:
+        return 1
+
+    @property
+    def has_fixed_shapes(self) -> bool:
+        """Whether all updates have one size, or two, as compiling and CUDA graphs need."""
+        return self.episodes_per_batch is None
+
+
+@dataclass
+class A2CConfig(OnPolicyConfig):
+    pass
+
+
+@dataclass
+class PPOConfig(OnPolicyConfig):
+    epochs: Open[int] = option(None, "passes over a batch", POSITIVE)
+    minibatch_size: Open[int] = option(None, "the most steps in one update", POSITIVE)
+    minibatches: int | None = option(
+        None, "random minibatches in an epoch; if null, it visits each step once", POSITIVE
+    )
+    clip: Open[float] = option(None, "PPO's epsilon", POSITIVE)
+    clip_end: float = option(1.0, "the share of clip left at the end", NOT_NEGATIVE)
+    clip_value: float | None = option(None, "clips value changes; off if null", POSITIVE)
     target_kl: float | None = option(None, "no more epochs past this KL; off if null", POSITIVE)
+    critic: bool = option(True, "if false, the advantage is the Monte Carlo return")
+    acting_rate: float = option(
+        1.0,
+        "below 1, a slow copy acts, and moves this far to the learner after each batch",
+        ("above 0 and at most 1", lambda x: 0 < x <= 1),
+    )
+
+    @property
+    def has_critic(self) -> bool:
+        return self.critic
+
+    @property
+    def updates_per_batch(self) -> float:
+        steps = self.env.num_envs * self.rollout_length
+        return self.epochs * (self.minibatches or steps / self.minibatch_size)
+
+    @property
+    def has_fixed_shapes(self) -> bool:
+        return self.episodes_per_batch is None or self.minibatches is not None
 
 
 def walk(config: Any, prefix: str = "") -> Iterator[tuple[str, Any, Field]]:

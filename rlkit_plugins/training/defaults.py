@@ -1,58 +1,64 @@
 """Turns every open choice of a config into a value, from the env's spaces and the machine."""
 
 import copy
-import importlib.util
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
-from rlkit_plugins.capture import has_compiler
-from rlkit_plugins.envs import make_env
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.training.assembly import has_vector_emulator, image_key, is_atari
-from rlkit_plugins.training.checkpoints import find_checkpoint
-from rlkit_plugins.training.config import PPOConfig, check_ranges, walk
+from rlkit_plugins.training.checkpoints import find_checkpoint, read_metadata
+from rlkit_plugins.training.config import A2CConfig, OnPolicyConfig, check_ranges, walk
+from rlkit_plugins.training.env_assembly import (
+    build_users_env,
+    has_vector_emulator,
+    is_atari,
+    is_image,
+    key_name,
+    keys_named,
+    observed_keys,
+)
 from rlkit_plugins.training.folder import choose_run_dir
+from rlkit_plugins.training.machine import choose_device, fill_from_machine
 from rlkit_plugins.training.process import set_up_process
 
-_DISCRETE: dict[str, Any] = {
+Config = TypeVar("Config", bound=OnPolicyConfig)
+
+_KINDS = ("discrete", "continuous", "images", "atari")
+_BOTH: dict[str, tuple[Any, ...]] = {
+    "env.normalize_observation": (False, True, True, False),
+    "env.normalize_reward": (True, True, True, False),
+    "env.reward_clip": (0.0, 0.0, 0.0, 1.0),
+    "network.hidden": ([64, 64], [64, 64], [512], [512]),
+    "network.shared": (False, False, True, True),
+    "total_steps": (500_000, 1_000_000, 10_000_000, 10_000_000),
+}
+_PPO: dict[str, Any] = {
     "env.num_envs": 8,
-    "env.normalize_observation": False,
-    "env.normalize_reward": True,
-    "env.reward_clip": 0.0,
-    "network.hidden": [64, 64],
-    "network.shared": False,
-    "total_steps": 500_000,
-    "rollout_length": 128,
-    "epochs": 4,
+    "rollout_length": (128, 256, 128, 128),
+    "epochs": (4, 10, 4, 4),
     "minibatch_size": 256,
-    "lr": 1e-3,
-    "clip": 0.2,
-    "entropy_coeff": 0.01,
+    "returns": "gae",
+    "optimizer": "adam",
+    "lr": (1e-3, 6e-4, 2.5e-4, 2.5e-4),
+    "clip": (0.2, 0.2, 0.1, 0.1),
+    "entropy_coeff": (0.01, 0.0, 0.01, 0.01),
+    "normalize_advantage": True,
+    "log_steps": 1,
 }
-_CONTINUOUS = _DISCRETE | {
-    "env.normalize_observation": True,
-    "total_steps": 1_000_000,
-    "rollout_length": 256,
-    "epochs": 10,
-    "lr": 6e-4,
-    "entropy_coeff": 0.0,
+_A2C: dict[str, Any] = {
+    "env.num_envs": 16,
+    "rollout_length": (8, 8, 5, 5),
+    "returns": "n_step",
+    "optimizer": "rmsprop",
+    "lr": 7e-4,
+    "entropy_coeff": (0.001, 0.0, 0.01, 0.01),
+    "normalize_advantage": False,
+    "log_steps": 2000,
 }
-_PIXELS = _DISCRETE | {
-    "network.hidden": [512],
-    "network.shared": True,
-    "total_steps": 10_000_000,
-    "lr": 2.5e-4,
-    "clip": 0.1,
-}
-_ATARI = _PIXELS | {"env.normalize_reward": False, "env.reward_clip": 1.0}
-
-# Compiling takes about as long as it saves over this many updates.
-_UPDATES_TO_REPAY_COMPILING = 20_000
 
 
-def prepare(config: PPOConfig) -> PPOConfig:
+def prepare(config: Config) -> Config:
     """Return a checked copy of ``config`` with nothing left open, and set up the process for it.
 
     That seeds Python, numpy and torch, sets torch's thread count, and tunes the allocator.
@@ -61,87 +67,73 @@ def prepare(config: PPOConfig) -> PPOConfig:
     check_ranges(config)
     if config.env.id is None:
         raise UsageError("Name an env with env.id=..., or choose a preset.")
-    config.device = _choose_device(config.device)
+    config.device = choose_device(config.device)
     config.run_dir = str(choose_run_dir(config.run_dir, config.env.id, config.seed))
     if config.init_from is not None:
         config.init_from = str(find_checkpoint(config.init_from))
-    pixels = _fill_from_env(config)
-    _fill_from_machine(config, pixels)
+    _fill_for_kind(config, _fill_from_env(config))
+    batches = config.total_steps / (config.env.num_envs * config.rollout_length)
+    fill_from_machine(
+        config, min(batches, config.total_batches or batches) * config.updates_per_batch
+    )
     set_up_process(config.seed, config.threads)
     return config
 
 
-def _fill_from_env(config: PPOConfig) -> bool:
-    """Fill in the defaults for this kind of env, and return whether it is seen as images."""
-    env = config.env
+def _fill_from_env(config: OnPolicyConfig) -> str:
+    """Fill in what the network sees, and return the kind of env."""
+    env, network = config.env, config.network
     if has_vector_emulator(env):
-        defaults = _ATARI
         emulator = {"noop_max": 30, "fire_reset": True, "maxpool": True, "life_loss": True}
         # The emulator's threads resize for free, but a crop is given in the screen's own pixels.
-        size = {} if any(env.crop) else {"size": list(env.image_size)}
-        env.options = {**emulator, "grayscale": env.grayscale, **size, **env.options}
-    else:
-        probe = make_env(env.id, 1, **env.options)
-        continuous = probe.action_spec.dtype.is_floating_point
-        if image_key(probe):
-            defaults = _ATARI if is_atari(env) else _PIXELS
-        else:
-            defaults = _CONTINUOUS if continuous else _DISCRETE
-        probe.close()
+        size = {} if any(env.crop) or env.transforms else {"size": list(env.image_size)}
+        grey = env.grayscale and not env.transforms
+        env.options = {**emulator, "grayscale": grey, **size, **env.options}
+    probe = build_users_env(env, 1)
+    specs = probe.observation_spec_unbatched
+    if network.inputs is None:
+        network.inputs = [key_name(key) for key in observed_keys(probe)]
+    if not (inputs := keys_named(probe, network.inputs, "network.inputs")):
+        raise UsageError("network.inputs must name at least one observation.")
+    if env.images is None:
+        images = [key for key in inputs if is_image(specs[key])]
+        if config.init_from and "images" not in read_metadata(config.init_from)["config"]["env"]:
+            # In a checkpoint with no such option, only these were images.
+            images = [k for k in images if specs[k].dtype == torch.uint8 and specs[k].ndim == 3]
+        env.images = [key_name(key) for key in images]
+    continuous = probe.action_spec.dtype.is_floating_point
+    probe.close()
+    if env.images:
+        return "atari" if is_atari(env) else "images"
+    return "continuous" if continuous else "discrete"
+
+
+def _fill_for_kind(config: OnPolicyConfig, kind: str) -> None:
+    if not config.has_critic:
+        config.returns = config.returns or "monte_carlo"
+        if config.returns != "monte_carlo" or config.episodes_per_batch is None:
+            raise UsageError(
+                "With critic=false nothing can stand in for the rest of an episode. "
+                "Set episodes_per_batch, and returns=monte_carlo."
+            )
+    if not config.has_fixed_shapes:
+        if config.compile is True:
+            raise UsageError(
+                "Whole episodes give every update another size, so compile=true would compile "
+                "each anew. Use compile=false, or with PPO set minibatches."
+            )
+        config.compile = False
+    if config.n_steps is not None:
+        config.returns = config.returns or "n_step"
+    defaults = _BOTH | (_A2C if isinstance(config, A2CConfig) else _PPO)
     for name, owner, item in walk(config):
         if name in defaults and getattr(owner, item.name) is None:
-            setattr(owner, item.name, copy.copy(defaults[name]))
+            value = defaults[name]
+            chosen = value[_KINDS.index(kind)] if isinstance(value, tuple) else value
+            setattr(owner, item.name, copy.copy(chosen))
+    if config.returns == "n_step" and config.n_steps is None:
+        config.n_steps = config.rollout_length
     if config.eval.every is None:
         config.eval.every = math.ceil(config.total_steps / 10)
     if config.target_return is not None and not config.eval.every:
         raise UsageError("target_return is checked at evaluations, so eval.every must not be 0.")
-    return defaults is _ATARI or defaults is _PIXELS
-
-
-def _fill_from_machine(config: PPOConfig, pixels: bool) -> None:
-    cuda = config.device != "cpu"
-    if config.threads is None:
-        # Small networks are bound by Python, and more threads only get in each other's way.
-        small = not pixels and max(config.network.hidden or [0]) < 256
-        config.threads = 1 if small or cuda else torch.get_num_threads()
-    if config.acting_threads is None:
-        # Idle torch threads spin on the emulator's cores, which only a large network repays.
-        large = max(config.network.hidden or [0]) >= 512
-        config.acting_threads = config.threads if large else 1
-    if config.precision == "auto":
-        config.precision = "bf16" if pixels and _has_bf16(cuda) else "fp32"
-    elif config.precision == "bf16" and not pixels:
-        raise UsageError(
-            "precision=bf16 applies to convolutional trunks, and this env has no images."
-        )
-    can_compile = has_compiler() and (not cuda or importlib.util.find_spec("triton") is not None)
-    if config.compile == "auto":
-        updates = config.total_steps * config.epochs / config.minibatch_size
-        # Convolutions on a CPU run in the same library either way.
-        pays = updates >= _UPDATES_TO_REPAY_COMPILING and (cuda or not pixels)
-        config.compile = can_compile and pays
-    elif config.compile and not can_compile:
-        raise UsageError(
-            "compile=true needs a C++ compiler, and Triton on a GPU. Use compile=false."
-        )
-
-
-def _has_bf16(cuda: bool) -> bool:
-    if cuda:
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    features = torch.cpu.get_capabilities()
-    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
-
-
-def _choose_device(name: str) -> str:
-    if name == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, index = name.partition(":")
-    if name != "cpu" and (kind != "cuda" or (index and not index.isdigit())):
-        raise UsageError(f"device={name} must be auto, cpu, cuda or cuda:N.")
-    if kind == "cuda":
-        if int(index or 0) >= (count := torch.cuda.device_count()):
-            raise UsageError(f"device={name}, but torch finds {count} GPUs. Use device=cpu.")
-        # CUDA graphs are captured on the current device.
-        torch.cuda.set_device(int(index or 0))
-    return name

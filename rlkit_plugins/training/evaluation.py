@@ -11,10 +11,10 @@ from torchrl.envs import EnvBase, ExplorationType, TransformedEnv
 
 from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.envs.factory import find_spec
-from rlkit_plugins.training.assembly import build_env, has_vector_emulator, is_atari
 from rlkit_plugins.training.config import RunConfig
-from rlkit_plugins.training.scores import Scorekeeper
-from rlkit_plugins.transforms.normalizer import Normalizer
+from rlkit_plugins.training.env_assembly import build_env, has_vector_emulator, is_atari
+from rlkit_plugins.training.scores import Episode, Scorekeeper
+from rlkit_plugins.training.transform_state import TransformState
 
 _STEPS_BETWEEN_CHECKS = 50
 
@@ -40,15 +40,19 @@ def evaluate(
     it must not be the one in training. Its normalisers are frozen meanwhile; those inside the
     workers of a ``SerialEnv`` or ``ParallelEnv`` are out of reach, so build them frozen.
     """
+    return [episode.score for episode in _play(env, policy, episodes, seed, greedy)]
+
+
+def _play(env: EnvBase, policy: Any, episodes: int, seed: int, greedy: bool) -> list[Episode]:
     envs = env.batch_size.numel()
     quota = math.ceil(episodes / envs)
-    scores: list[list[float]] = [[] for _ in range(envs)]
-    scorekeeper = Scorekeeper(envs)
+    played: list[list[Episode]] = [[] for _ in range(envs)]
+    scorekeeper = Scorekeeper()
     with playing(env, policy, _STEPS_BETWEEN_CHECKS, seed, greedy) as collector:
-        while min(map(len, scores)) < quota:
+        while min(map(len, played)) < quota:
             for episode in scorekeeper.update(collector.rollout()):
-                scores[episode.env].append(episode.score)
-    return [score for row in scores for score in row[:quota]]
+                played[episode.env].append(episode)
+    return [episode for row in played for episode in row[:quota]]
 
 
 @contextmanager
@@ -56,7 +60,8 @@ def playing(
     env: EnvBase, policy: Any, steps: int, seed: int, greedy: bool
 ) -> Iterator[RolloutCollector]:
     """Yield a collector that leaves no trace on training."""
-    live = [part for part in env.modules() if isinstance(part, Normalizer) and not part.frozen]
+    # TorchRL's VecNorm transforms freeze in the same way as ours.
+    live = [part for part in env.modules() if vars(part).get("frozen") is False]
     for normalizer in live:
         normalizer.freeze()
     try:
@@ -99,13 +104,13 @@ class Evaluator:
         self.actions = "greedy" if self.greedy else f"sampled{no_ops}"
         self._env: TransformedEnv | None = None
 
-    def __call__(self, episodes: int, seed: int) -> list[float]:
+    def __call__(self, episodes: int, seed: int) -> list[Episode]:
         if self._env is None:
             with own_random_stream(seed):
                 options = evaluation_options(self._config)
                 self._env = build_env(self._config, self._config.eval.episodes, **options)
-        self._env.load_state_dict(self._training_env.state_dict())
-        return evaluate(self._env, self._policy, episodes, seed=seed, greedy=self.greedy)
+        TransformState(self._training_env).copy_to(self._env)
+        return _play(self._env, self._policy, episodes, seed, self.greedy)
 
     def close(self) -> None:
         if self._env is not None:

@@ -12,9 +12,10 @@ from PIL import Image
 from torchrl.envs import TransformedEnv
 
 from rlkit_plugins.envs import make_env
-from rlkit_plugins.training.assembly import build_env, has_vector_emulator, is_atari
 from rlkit_plugins.training.config import RunConfig
-from rlkit_plugins.training.evaluation import evaluation_options, playing
+from rlkit_plugins.training.env_assembly import build_env, has_vector_emulator, is_atari
+from rlkit_plugins.training.evaluation import evaluation_options, own_random_stream, playing
+from rlkit_plugins.training.transform_state import TransformState
 
 _MOST_FRAMES_A_SECOND = 20
 _LONGEST_SIDE = 420
@@ -31,9 +32,11 @@ def write_gif(
         if "rgb_array" not in metadata.get("render_modes", ()):
             return False
         steps_a_second = metadata.get("render_fps") or _MOST_FRAMES_A_SECOND
+    steps_a_second /= config.env.action_repeat
     stride = math.ceil(steps_a_second / _MOST_FRAMES_A_SECOND)
     images = [_image(frame) for frame in _play(config, training_env, policy, seed, stride)]
     duration = 1000 * stride / steps_a_second
+    path.parent.mkdir(exist_ok=True)
     images[0].save(
         path, save_all=True, append_images=images[1:], duration=duration, loop=0, optimize=False
     )
@@ -49,9 +52,10 @@ def _play(
             # pygame draws off screen here, and would complain where there is no display.
             os.environ["SDL_VIDEODRIVER"] = "dummy"
             stack.callback(os.environ.pop, "SDL_VIDEODRIVER")
+        stack.enter_context(own_random_stream(seed))
         env = build_env(config, 1, **options, **({} if twin else {"render_mode": "rgb_array"}))
         stack.callback(env.close)
-        env.load_state_dict(training_env.state_dict())
+        TransformState(training_env).copy_to(env)
         collector = stack.enter_context(
             playing(env, policy, 1, seed, greedy=not is_atari(config.env))
         )
@@ -60,7 +64,8 @@ def _play(
         if twin:
             # The policy's emulator gives small grey frames, so a twin replays its game in colour.
             full_screen = {"size": (210, 160), "grayscale": False, "maxpool": False}
-            shown = make_env(config.env.id, 1, **{**config.env.options, **options, **full_screen})
+            options = {**config.env.options, **options, **full_screen}
+            shown = make_env(config.env.id, 1, action_repeat=config.env.action_repeat, **options)
             stack.callback(shown.close)
             shown.set_seed(seed)
             shown.reset_tensors()

@@ -1,7 +1,8 @@
-"""One update step: loss, gradient, clipping and Adam."""
+"""One update step: loss, gradient, clipping and the optimiser."""
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 from tensordict import TensorDict, TensorDictBase
@@ -9,18 +10,19 @@ from torch import Tensor, nn
 
 from rlkit_plugins.capture import capture
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.functional.optimizers import adam_change, clip_factor
-from rlkit_plugins.tensor_level import Key, Tensors, leaves, offers, upload
+from rlkit_plugins.functional.optimizers import adam_change, clip_factor, rmsprop_change
+from rlkit_plugins.tensor_level import Key, Tensors, as_path, leaves, offers, upload
 
 
 class Learner:
-    """Minimises the sum of a loss module's ``loss*`` outputs with Adam.
+    """Minimises the sum of a loss module's ``loss*`` outputs with Adam or RMSprop.
 
     ``loss`` is ours or a stock one, already on its device. With ours, a step never reads back
     to the host, and runs from the same code eagerly, compiled, or as a CUDA graph. Stock losses do
     read back, so they may compile in pieces and ignore ``cuda_graph``.
 
     Args:
+        optimizer: ``"adam"``, which takes ``betas``, or ``"rmsprop"``, which takes ``alpha``.
         max_grad_norm: clip the length of the whole gradient to this.
     """
 
@@ -29,13 +31,15 @@ class Learner:
         loss: nn.Module,
         lr: float = 3e-4,
         *,
+        optimizer: str = "adam",
         max_grad_norm: float | None = None,
         betas: tuple[float, float] = (0.9, 0.999),
+        alpha: float = 0.99,
         eps: float = 1e-8,
         compile: bool = False,
         cuda_graph: bool = False,
     ) -> None:
-        self.loss, self.max_grad_norm, self.betas, self.eps = loss, max_grad_norm, betas, eps
+        self.loss, self.max_grad_norm = loss, max_grad_norm
         self._parameters = [p for p in loss.parameters() if p.requires_grad]
         if not self._parameters:
             raise UsageError("Learner: the loss has no parameters that require a gradient.")
@@ -47,13 +51,22 @@ class Learner:
         first = self._parameters[0]
         self.device = first.device
         self._state = {
-            "mean": first.new_zeros(sum(self._sizes)),
             "square": first.new_zeros(sum(self._sizes)),
             # Not float64: torch.compile takes such a scalar for a Python float, and drops updates.
             "count": first.new_zeros((), dtype=torch.int64),
             "lr": first.new_full((), lr, dtype=torch.float32),
         }
-        self._direct = offers(loss, "forward_tensors", instead_of=["forward"])
+        if optimizer == "adam":
+            self._state["mean"] = torch.zeros_like(self._state["square"])
+            self._change = partial(adam_change, betas=betas, eps=eps)
+        elif optimizer == "rmsprop":
+            self._change = partial(rmsprop_change, alpha=alpha, eps=eps)
+        else:
+            raise UsageError(f'Learner: optimizer={optimizer!r} must be "adam" or "rmsprop".')
+        self._recurrent = any(as_path(key)[-1] == "is_init" for key in getattr(loss, "in_keys", ()))
+        self._direct = not self._recurrent and offers(
+            loss, "forward_tensors", instead_of=["forward"]
+        )
         self._update = capture(
             self._update_once,
             compile=compile,
@@ -70,16 +83,30 @@ class Learner:
     def _read(self, batch: TensorDictBase) -> Tensors:
         keys = getattr(self.loss, "tensor_in_keys", None) if self._direct else None
         found = leaves(batch) if keys is None else {k: batch.get(k) for k in keys if k in batch}
-        return {
-            key: upload(value.flatten(0, batch.ndim - 1), self.device)
-            for key, value in found.items()
-        }
+        # A recurrent network needs the time dim, and any other sees a list of steps.
+        merged = batch.ndim - 1 - self._recurrent
+        if merged < 0:
+            return {key: upload(value.unsqueeze(0), self.device) for key, value in found.items()}
+        return {key: upload(value.flatten(0, merged), self.device) for key, value in found.items()}
 
-    def minibatches(self, batch: TensorDictBase, size: int) -> Iterator[Tensors]:
-        """Yield each step of ``batch`` once, shuffled, in equal parts of at most ``size``."""
+    def minibatches(
+        self, batch: TensorDictBase, size: int, count: int | None = None
+    ) -> Iterator[Tensors]:
+        """Yield each step of ``batch`` once, shuffled, in equal parts of at most ``size``.
+
+        With ``count``, yield that many independent draws of ``size`` steps instead.
+        """
+        if self._recurrent:
+            raise UsageError(
+                "Learner.minibatches shuffles steps, which a recurrent network cannot learn from. "
+                "Pass whole [envs, time] slices to Learner.step."
+            )
         data, steps = self._read(batch), batch.batch_size.numel()
-        order = torch.randperm(steps, device=self.device)
-        for index in order.tensor_split(math.ceil(steps / size)):
+        if count is None:
+            parts = torch.randperm(steps, device=self.device).tensor_split(math.ceil(steps / size))
+        else:
+            parts = torch.randint(steps, (count, size), device=self.device).unbind()
+        for index in parts:
             yield {
                 key: value.index_select(0, index) if isinstance(value, Tensor) else value[index]
                 for key, value in data.items()
@@ -99,7 +126,8 @@ class Learner:
         if self._direct:
             outputs = self.loss.forward_tensors(data)  # type: ignore[operator]
         else:
-            outputs = dict(self.loss(TensorDict(data, next(iter(data.values())).shape[:1])).items())
+            batch_size = next(iter(data.values())).shape[: 1 + self._recurrent]
+            outputs = dict(self.loss(TensorDict(data, batch_size)).items())
         scalars = {
             str(name): value if value.ndim == 0 else value.mean()
             for name, value in outputs.items()
@@ -114,7 +142,7 @@ class Learner:
             scalars["grad_norm"] = norm = torch.linalg.vector_norm(gradient)
             if self.max_grad_norm is not None:
                 gradient *= clip_factor(norm, self.max_grad_norm)
-            change = adam_change(gradient, **self._state, betas=self.betas, eps=self.eps)
+            change = self._change(gradient, **self._state)
             for parameter, part in zip(self._parameters, change.split(self._sizes), strict=True):
                 parameter.sub_(part.view_as(parameter))
             # One tensor, keyed by its names, is much cheaper to return from a graph than many.
@@ -139,7 +167,7 @@ class Learner:
         return stats
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Return Adam's state, flat in the order of the loss's parameters."""
+        """Return the optimiser's state, flat in the order of the loss's parameters."""
         return {name: value.clone() for name, value in self._state.items()}
 
     def load_state_dict(self, state_dict: dict[str, Tensor]) -> None:

@@ -28,5 +28,10 @@ class Progress:
             self._last_line = time.monotonic()
             print(text, file=sys.stderr, flush=True)
 
+    def write(self, line: str) -> None:
+        """Print a line that stays, above the bar."""
+        tqdm.write(line)
+        sys.stdout.flush()
+
     def close(self) -> None:
         self._bar.close()

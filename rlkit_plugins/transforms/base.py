@@ -7,6 +7,7 @@ from typing import Any, Self, TypeAlias
 import torch
 from tensordict import TensorDictBase
 from tensordict.nn import probabilistic
+from tensordict.utils import expand_as_right
 from torch import Tensor
 from torchrl.data import Composite, TensorSpec
 from torchrl.envs import FrameSkipTransform, NoopResetEnv, Transform
@@ -16,6 +17,11 @@ from rlkit_plugins.errors import UsageError
 from rlkit_plugins.tensor_level import Key, Tensors, as_path, in_next, with_rows
 
 Keys: TypeAlias = Sequence[Key] | Key | None
+
+
+def where_masked(mask: Tensor, chosen: Tensor, others: Tensor) -> Tensor:
+    """Take ``chosen`` where ``mask``, which has the leading dims, holds."""
+    return torch.where(expand_as_right(mask.to(others.device), others), chosen, others)
 
 
 class KeyedTransform(Transform):
@@ -48,6 +54,10 @@ class KeyedTransform(Transform):
     def _restart(self, index: int, value: Tensor, rows: Tensor | None) -> Tensor:
         """Transform the first value of an episode."""
         return self._advance(index, value, rows)
+
+    def _restart_agents(self, index: int, value: Tensor, mask: Tensor) -> Tensor:
+        """Restart the agents in ``mask``, while others of their envs go on. Only theirs is used."""
+        return self._map(index, value)
 
     def _error(self, message: str) -> UsageError:
         return UsageError(f"{type(self).__name__}: {message}")
@@ -83,9 +93,10 @@ class KeyedTransform(Transform):
 
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
         # With a "_step" mask, the envs that it leaves out have not produced anything new.
-        rows = self._masked_rows(tensordict, "_step") if self.stateful else None
-        if rows is None:
+        mask = self._mask(tensordict, "_step") if self.stateful else None
+        if mask is None:
             return self._call(next_tensordict)
+        rows = mask.reshape(len(mask), -1).any(1).nonzero().squeeze(1)
         return self._run(self.step_tensors, next_tensordict, rows)
 
     def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
@@ -94,8 +105,16 @@ class KeyedTransform(Transform):
     def _reset(
         self, tensordict: TensorDictBase | None, tensordict_reset: TensorDictBase
     ) -> TensorDictBase:
-        rows = self._masked_rows(tensordict, "_reset") if self.stateful else None
-        return self._run(self.reset_tensors, tensordict_reset, rows)
+        mask = self._mask(tensordict, "_reset") if self.stateful else None
+        if mask is None or not self._latest:
+            return self._run(self.reset_tensors, tensordict_reset, None)
+        agents = mask.reshape(len(mask), -1)
+        whole = agents.all(1)
+        if agents.shape[1] > 1 and (some := mask & ~expand_as_right(whole, mask)).any():
+            for index, value, key in self._present(self._read_rows(tensordict_reset)):
+                restarted = self._restart_agents(index, value, some)
+                self._latest[key] = where_masked(some, restarted, self._latest[key])
+        return self._run(self.reset_tensors, tensordict_reset, whole.nonzero().squeeze(1))
 
     def _run(
         self,
@@ -132,21 +151,22 @@ class KeyedTransform(Transform):
         batch_size = tensordict.batch_size
         for key in self.out_keys:
             if key in data:
-                tensordict.set(key, data[key].reshape(batch_size + data[key].shape[1:]))
+                value = data[key]
+                if len(batch_size) != 1:
+                    value = value.reshape(batch_size + value.shape[1:])
+                tensordict.set(key, value)
         return tensordict
 
-    def _masked_rows(self, request: TensorDictBase | None, name: str) -> Tensor | None:
-        """Return the flat index of the envs in the mask ``name``, or None for all of them."""
+    def _mask(self, request: TensorDictBase | None, name: str) -> Tensor | None:
+        """Return the mask ``name`` as ``[envs]`` or ``[envs, agents]``, or None if it holds all."""
         if request is None:
             return None
         path = as_path(self.in_keys[0])
         for depth in range(len(path)):
             mask = request.get((*path[:depth], name), None)
             if mask is not None:
-                mask = mask.reshape(request.batch_size.numel(), -1)
-                if (mask.any(1) != mask.all(1)).any():
-                    raise self._error("it keeps state per env, so it cannot single out agents.")
-                return None if mask.all() else mask[:, 0].nonzero().squeeze(1)
+                mask = mask.reshape(request.batch_size.numel(), *mask.shape[request.ndim :])
+                return None if mask.all() else mask.squeeze(-1) if mask.ndim > 1 else mask
         return None
 
     def transform_observation_spec(self, observation_spec: Composite) -> Composite:
@@ -174,7 +194,7 @@ class KeyedTransform(Transform):
             if len(self.in_keys) != 1:
                 raise self._error("it has several in_keys, so it needs a TensorDict.")
             return self._map(0, data)
-        self._check_use()
+        self._check_use(data)
         results = {}
         for index, (in_key, out_key) in enumerate(zip(self.in_keys, self.out_keys, strict=True)):
             now, after = data.get(in_key, None), data.get(in_next(in_key), None)
@@ -186,14 +206,16 @@ class KeyedTransform(Transform):
                 results[in_next(out_key)] = self._map(index, after)
         return data.update(results)
 
-    def _check_use(self) -> None:
+    def _check_use(self, data: TensorDictBase) -> None:
         """Raise if transforming a TensorDict here would give a wrong result."""
         # Collectors and losses set an interaction type while they run a network. Had the result
         # replaced the observation, the batch would store it and the loss transform it again.
         if (
             not torch.compiler.is_compiling()
             and probabilistic.interaction_type() is not None
-            and torchrl_private.container_of(self) is None
+            # A replay buffer holds it in a Compose too, but its samples have a next step.
+            and (torchrl_private.container_of(self) is None or "next" not in data)
+            and not torchrl_private.in_env(self)
             and any(key in self.in_keys for key in self.out_keys)
         ):
             raise self._error(

@@ -30,9 +30,8 @@ class FrameDiff(PixelTransform):
         out_keys: Keys = None,
     ) -> None:
         super().__init__(in_keys, out_keys)
-        if num_frames < 1 or dim >= 0:
-            raise self._error(f"num_frames={num_frames} must be positive and dim={dim} negative.")
-        self.num_frames, self.scale, self.dim = num_frames, scale, dim
+        self._set_frames(num_frames, dim)
+        self.scale = scale
 
     def _check_shape(self, index: int, shape: Sequence[int]) -> None:
         self._check_dim(index, shape, self.dim)

@@ -1,11 +1,13 @@
 """Running normalisation of observations."""
 
+import torch
+from tensordict import TensorDictBase
 from torch import Tensor
-from torchrl.data import TensorSpec
 
+from rlkit_plugins.tensor_level import in_next
 from rlkit_plugins.transforms.base import Keys
-from rlkit_plugins.transforms.normalizer import Normalizer, float_dtype
-from rlkit_plugins.transforms.specs import spec_like
+from rlkit_plugins.transforms.normalizer import Normalizer
+from rlkit_plugins.transforms.stored import done_flags
 
 
 class NormalizeObservation(Normalizer):
@@ -27,13 +29,12 @@ class NormalizeObservation(Normalizer):
         self._set_up(clip, eps)
 
     def _advance(self, index: int, value: Tensor, rows: Tensor | None) -> Tensor:
-        self._observe(index, value)
-        return self._map(index, value)
+        return self._count_and_map(index, value, value)
 
-    def _map(self, index: int, value: Tensor) -> Tensor:
-        moments = self._moments(index, value)
-        return self._rescale(value - moments.mean, moments, like=value)
-
-    def _map_spec(self, index: int, spec: TensorSpec, batch_dims: int) -> TensorSpec:
-        bounds = None if self.clip is None else (-self.clip, self.clip)
-        return spec_like(spec, dtype=float_dtype(spec.dtype), bounds=bounds)
+    def _samples(self, index: int, steps: TensorDictBase) -> Tensor:
+        key = self.in_keys[index]
+        now, after = steps.get(key, None), steps.get(in_next(key), None)
+        if now is None or after is None:
+            return after if now is None else now
+        final = done_flags(steps, key).reshape(len(steps), -1).all(1)
+        return torch.cat([now, after[final]])

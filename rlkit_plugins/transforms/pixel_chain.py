@@ -6,6 +6,8 @@ Shapes cannot tell three colours from three frames, but the transforms around on
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import torch
+from tensordict import TensorDictBase
 from torchrl.data import Composite
 from torchrl.envs import CatFrames, GrayScale, ToTensorImage, Transform
 
@@ -44,6 +46,11 @@ class PixelTransform(KeyedTransform):
         """Return the layout of the output, or raise if ``layout`` is not a valid input."""
         raise NotImplementedError
 
+    def _set_frames(self, num_frames: int, dim: int) -> None:
+        if num_frames < 1 or dim >= 0:
+            raise self._error(f"num_frames={num_frames} must be positive and dim={dim} negative.")
+        self.num_frames, self.dim = num_frames, dim
+
     def _check_dim(self, index: int, shape: Sequence[int], dim: int) -> None:
         """Raise unless frames can be joined on ``dim`` of ``shape``."""
         key = self.in_keys[index]
@@ -58,7 +65,8 @@ class PixelTransform(KeyedTransform):
     def _check_chain(self) -> None:
         layouts: dict[Key, Layout] = {}
         for transform in torchrl_private.chain_around(self):
-            for in_key, out_key in zip(transform.in_keys, transform.out_keys, strict=False):
+            keys = zip(transform.in_keys or (), transform.out_keys or (), strict=False)
+            for in_key, out_key in keys:
                 layouts[out_key] = _layout_after(transform, layouts.get(in_key, Layout()))
         self._chain_checked = True
 
@@ -66,10 +74,10 @@ class PixelTransform(KeyedTransform):
         self._check_chain()
         return super().transform_observation_spec(observation_spec)
 
-    def _check_use(self) -> None:
-        if not self._chain_checked:
+    def _check_use(self, data: TensorDictBase) -> None:
+        if not (self._chain_checked or torch.compiler.is_compiling()):
             self._check_chain()
-        super()._check_use()
+        super()._check_use(data)
 
 
 def _layout_after(transform: Transform, layout: Layout) -> Layout:

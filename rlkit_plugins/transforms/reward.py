@@ -2,16 +2,20 @@
 
 import torch
 from tensordict import TensorDictBase
+from tensordict.utils import expand_as_right
 from torch import Tensor, nn
 from torchrl.data import Composite, TensorSpec
 from torchrl.envs import FrameSkipTransform
 
+from rlkit_plugins.compact import TRAJECTORY_IDS
+from rlkit_plugins.functional.returns import discounted_sums
 from rlkit_plugins.functional.statistics import scale_reward
 from rlkit_plugins.tensor_level import Key, Tensors, as_path, beside, in_next
-from rlkit_plugins.transforms.base import KeyedTransform, Keys
-from rlkit_plugins.transforms.normalizer import Normalizer, float_dtype
+from rlkit_plugins.transforms.base import KeyedTransform, Keys, where_masked
+from rlkit_plugins.transforms.normalizer import Normalizer
 from rlkit_plugins.transforms.specs import spec_like
-from rlkit_plugins.transforms.state import EnvRows
+from rlkit_plugins.transforms.state import EnvRows, float_dtype
+from rlkit_plugins.transforms.stored import done_flags
 
 
 def _raw(key: Key) -> Key:
@@ -30,8 +34,8 @@ class _RewardTransform(KeyedTransform):
         self._raw_keys = [_raw(key) for key in self.in_keys]
         self._raw_zeros = [torch.zeros(1) for _ in self.in_keys]
 
-    def _forget(self, rows: Tensor | None) -> None:
-        """Clear what is kept about the episodes of ``rows``."""
+    def _forget(self, mask: Tensor | None, rows: Tensor | None = None) -> None:
+        """Clear the episode state of ``rows``, or of the envs or agents in ``mask``."""
 
     def _keep_raw(self, data: Tensors | TensorDictBase) -> None:
         for key, raw_key in zip(self.in_keys, self._raw_keys, strict=True):
@@ -49,7 +53,7 @@ class _RewardTransform(KeyedTransform):
         super().step_tensors(data, rows)
 
     def reset_tensors(self, data: Tensors, rows: Tensor | None = None) -> None:
-        self._forget(rows)
+        self._forget(None, rows)
         self._start_raw(data, next(iter(data.values())), 1)
 
     def _write_rows(self, data: Tensors, tensordict: TensorDictBase) -> TensorDictBase:
@@ -61,7 +65,7 @@ class _RewardTransform(KeyedTransform):
     ) -> TensorDictBase:
         if self.container is not None:
             _ = self.container.output_spec  # Built on first use; it gives the rewards' shapes.
-        self._forget(self._masked_rows(tensordict, "_reset"))
+        self._forget(self._mask(tensordict, "_reset"))
         like = torch.empty(tensordict_reset.batch_size, device=tensordict_reset.device)
         self._start_raw(tensordict_reset, like, like.ndim)
         return tensordict_reset
@@ -69,7 +73,7 @@ class _RewardTransform(KeyedTransform):
     def _reset_on_native_autoreset(
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
     ) -> TensorDictBase:
-        self._forget(self._masked_rows(tensordict, "_reset"))
+        self._forget(self._mask(tensordict, "_reset"))
         return tensordict_reset
 
     def forward(self, data: TensorDictBase | Tensor) -> TensorDictBase | Tensor:
@@ -120,8 +124,11 @@ class ScaleReward(_RewardTransform):
 class NormalizeReward(_RewardTransform, Normalizer):
     """Divides the reward by the running deviation of the discounted return, and clips it.
 
-    Each env's return is R = gamma * R + reward, and starts from zero in every episode.
+    Each env's return is R = gamma * R + reward, and starts from zero in every episode. Stored
+    steps must be in order of time, and those of several envs need ``("collector", "traj_ids")``.
     """
+
+    centres = False
 
     def __init__(
         self,
@@ -137,35 +144,49 @@ class NormalizeReward(_RewardTransform, Normalizer):
             raise self._error(f"gamma={gamma} must be between 0 and 1.")
         self.gamma = gamma
         self._set_up(clip, eps)
-        self.returns = nn.ModuleList(EnvRows() for _ in self.in_keys)
+        self._returns = [EnvRows() for _ in self.in_keys]
+        self.returns = nn.ModuleList(self._returns)
+        self._open_returns: list[dict[int, Tensor]] = [{} for _ in self.in_keys]
 
-    def _forget(self, rows: Tensor | None) -> None:
-        for returns in self.returns:
-            assert isinstance(returns, EnvRows)
+    def _forget(self, mask: Tensor | None, rows: Tensor | None = None) -> None:
+        for returns in self._returns:
             if returns.values.numel():
-                returns.write(rows, torch.zeros_like(returns.read(rows)))
+                kept = returns.read(rows)
+                zeros = torch.zeros_like(kept)
+                returns.write(rows, zeros if mask is None else where_masked(mask, zeros, kept))
 
     def reset_tensors(self, data: Tensors, rows: Tensor | None = None) -> None:
         super().reset_tensors(data, rows)
         if rows is None:
             # Steps may address some rows only, so the whole table has to exist before them.
-            for returns, key in zip(self.returns, self._raw_keys, strict=True):
-                assert isinstance(returns, EnvRows)
+            for returns, key in zip(self._returns, self._raw_keys, strict=True):
                 returns.write(None, data[key].double())
 
     def _advance(self, index: int, value: Tensor, rows: Tensor | None) -> Tensor:
-        returns = self.returns[index]
-        assert isinstance(returns, EnvRows)
-        current = value.double()
+        returns = self._returns[index]
         if rows is not None or returns.values.shape == value.shape:
-            current = current.add(returns.read(rows), alpha=self.gamma)
+            current = torch.add(value, returns.read(rows), alpha=self.gamma)
+        else:
+            current = value.double()
         returns.write(rows, current)
-        self._observe(index, current)
-        return self._map(index, value)
+        return self._count_and_map(index, value, current.detach())
 
-    def _map(self, index: int, value: Tensor) -> Tensor:
-        return self._rescale(value, self._moments(index, value), like=value)
-
-    def _map_spec(self, index: int, spec: TensorSpec, batch_dims: int) -> TensorSpec:
-        bounds = None if self.clip is None else (-self.clip, self.clip)
-        return spec_like(spec, dtype=float_dtype(spec.dtype), bounds=bounds)
+    def _samples(self, index: int, steps: TensorDictBase) -> Tensor:
+        """Return the discounted returns, which go on from those of the previous batch."""
+        key = self.in_keys[index]
+        rewards = steps[in_next(key) if in_next(key) in steps else key].to(torch.float64, copy=True)
+        done = expand_as_right(done_flags(steps, key).to(rewards.device), rewards)
+        ids = steps.get(TRAJECTORY_IDS, torch.zeros(len(steps), dtype=torch.int64))
+        ids, order = ids.to(rewards.device).sort(stable=True)
+        rewards, discount = rewards[order], (~done[order]).double() * self.gamma
+        names, lengths = ids.unique_consecutive(return_counts=True)
+        last = lengths.cumsum(0) - 1
+        carried = self._open_returns[index]
+        for name, start in zip(names.tolist(), (last + 1 - lengths).tolist(), strict=True):
+            rewards[start] += carried.pop(name, 0)
+        within = discount.index_fill(0, last, 0).roll(1, 0)
+        returns = discounted_sums(rewards.flip(0)[None], within.flip(0)[None])[0].flip(0)
+        for name, rest in zip(names.tolist(), returns[last] * discount[last], strict=True):
+            if rest.any():
+                carried[name] = rest
+        return returns

@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlkit_plugins.functional.statistics import merge_moments
+from rlkit_plugins.functional.statistics import Numbers, merge_moments, rescale
+from rlkit_plugins.host_arrays import runs_on_arrays
 
 
 class LazyState(nn.Module):
@@ -71,8 +73,26 @@ class RunningMoments(LazyState):
             self.store("mean", torch.zeros(shape, dtype=torch.float64, device=device))
             self.store("variance", torch.ones(shape, dtype=torch.float64, device=device))
 
-    def update(self, samples: Tensor) -> None:
-        """Add ``samples``, ``[n, *shape]``."""
-        state = (self.count, self.mean, self.variance)
-        for old, new in zip(state, merge_moments(*state, samples.detach()), strict=True):
-            old.copy_(new)
+    def normalize(
+        self, values: Tensor, eps: float, clip: float | None, *, centre: bool, add: Tensor | None
+    ) -> Tensor:
+        """Count the samples ``add``, ``[n, *shape]``, and then scale ``values``, in float64."""
+        state: list[Numbers] = [self.count, self.mean, self.variance]
+        exact: Numbers
+        samples: Numbers
+        if on_arrays := runs_on_arrays(values):
+            state, exact = [x.numpy() for x in state], values.numpy().astype(np.float64)
+            samples = add if add is None else exact if add is values else add.numpy()
+        else:
+            exact, samples = values.double(), add if add is None else add.detach().double()
+        if samples is not None:
+            for old, new in zip(state, merge_moments(*state, samples), strict=True):
+                old[...] = new
+        result = rescale(exact - state[1] if centre else exact, state[2], eps, clip)
+        if on_arrays:
+            return torch.from_numpy(np.asarray(result, values.numpy().dtype))
+        return result.to(float_dtype(values.dtype))
+
+
+def float_dtype(dtype: torch.dtype) -> torch.dtype:
+    return dtype if dtype.is_floating_point else torch.float32

@@ -17,6 +17,7 @@ from rlkit_plugins.modules import ActorCritic
 from rlkit_plugins.objectives import FusedPPOLoss
 from rlkit_plugins.tensor_level import leaves
 from tests.counting import (
+    ACTION_SPACES,
     Counting,
     CountingPixels,
     NoHostReads,
@@ -337,3 +338,19 @@ def test_an_observation_named_like_a_policys_own_key_is_stored_as_it_is(key):
     assert batch[key][2, :, 1].tolist() == [0, 1, 2, 3]
     output = FusedPPOLoss(model.actor)(batch.set("advantage", torch.ones(3, 4, 1)))
     assert output["max_ratio"].item() == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.parametrize("action_space", ACTION_SPACES, ids=str)
+@pytest.mark.parametrize("view", ["actor", "policy"])
+def test_every_action_space_equals_stock_and_is_sampled_in_full(action_space, view):
+    make = lambda: counting_env(action_space=action_space)  # noqa: E731
+    model = small_model(make())
+    assert_equals_stock(make, getattr(model, view), "tensor")
+    for parameter in model.action_head.parameters():
+        parameter.data.zero_()
+    batch = RolloutCollector(make(), model.policy, frames_per_batch=300).rollout()
+    distribution = model.actor.get_dist(batch.copy())
+    torch.testing.assert_close(batch["action_log_prob"], distribution.log_prob(batch["action"]))
+    if isinstance(action_space, spaces.MultiDiscrete):
+        assert batch["action"].amax((0, 1)).tolist() == [1, 4, 2]
+        assert batch["action_log_prob"].exp().unique().item() == pytest.approx(1 / 30)

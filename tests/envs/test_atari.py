@@ -48,7 +48,7 @@ def test_a_lost_life_is_signalled_the_game_goes_on_and_its_true_score_is_logged(
     lost = batch["next", "end-of-life"][0, :length, 0].nonzero()[:, 0]
     assert lost.tolist() == sorted({*np.flatnonzero(np.diff(lives) < 0), length - 1})
     assert len(lost) >= 3
-    game = Scorekeeper(1).update(batch)[0]
+    game = Scorekeeper().update(batch)[0]
     assert (game.score, game.length) == (sum(step[1] for step in steps[:length]), length)
     assert game.score > batch["next", "reward"][0, :length].sum()
 
@@ -104,3 +104,8 @@ def test_mistakes_are_named():
         AtariEnv("MsPacman")
     with pytest.raises(ValueError, match="from 0 to 5"):
         AtariEnv("pong", actions=[6])
+
+
+def test_action_repeat_multiplies_the_frame_skip():
+    repeated = make_env("ALE/Pong-v5", action_repeat=3, max_num_frames_per_episode=120)
+    assert repeated.rollout(50).batch_size == (1, 10)

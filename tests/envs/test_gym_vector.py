@@ -179,3 +179,18 @@ def test_make_env_gives_valid_specs(id):
 def test_make_env_names_the_mistake(id, options, message):
     with pytest.raises(ValueError, match=message):
         make_env(id, **options)
+
+
+class Reporting(Counting):
+    def step(self, action):
+        *outcome, _ = super().step(action)
+        return *outcome, {"is_success": self.length == 2} if self.time == self.length else {}
+
+
+@pytest.mark.parametrize("vector", VECTORS)
+def test_an_info_belongs_to_the_step_that_gave_it_in_every_autoreset_mode(vector, mode):
+    makers = [lambda: Reporting(2), lambda: Reporting(3)]
+    env = GymVectorEnv(VECTORS[vector](makers, autoreset_mode=mode), info_keys=["is_success"])
+    found = roll(env, 4)["next", "is_success"].squeeze(-1).nan_to_num(-1)
+    env.close()
+    assert found.tolist() == [[-1, 1, -1, 1], [-1, -1, 0, -1]]

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import distributions as D
 
-from rlkit_plugins.functional.distributions import CATEGORICAL, GAUSSIAN, ONE_HOT
+from rlkit_plugins.functional.distributions import CATEGORICAL, GAUSSIAN, ONE_HOT, joint
 
 
 def test_categorical_samples_follow_the_probabilities_and_skip_masked_choices():
@@ -24,7 +24,8 @@ def test_gaussian_samples_have_the_given_mean_and_deviation():
     [
         (CATEGORICAL, lambda logits: D.Categorical(logits=logits), 1),
         (ONE_HOT, lambda logits: D.OneHotCategorical(logits=logits), 1),
-        (GAUSSIAN, lambda loc, scale: D.Independent(D.Normal(loc, scale), 1), 2),
+        (joint(CATEGORICAL, 2), lambda logits: D.Independent(D.Categorical(logits=logits), 2), 1),
+        (joint(GAUSSIAN, 1), lambda loc, scale: D.Independent(D.Normal(loc, scale), 1), 2),
     ],
 )
 def test_log_probability_entropy_and_mode_equal_torchs(family, reference, count):

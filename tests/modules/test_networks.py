@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 from torch.nn import functional as F
-from torchrl.data import Binary, Categorical, Unbounded
+from torchrl.data import Categorical, OneHot, Unbounded
 
 from rlkit_plugins.envs import make_env
 from rlkit_plugins.modules import MLP, ActorCritic, ConvTrunk, VectorTrunk
@@ -58,8 +58,8 @@ def test_the_state_holds_each_layer_once_and_a_copy_acts_with_its_own(shared):
 
 
 def test_an_unsupported_action_space_is_named():
-    with pytest.raises(ValueError, match="not Binary"):
-        ActorCritic(MLP([2, 4]), 4, Binary(3))
+    with pytest.raises(ValueError, match="not OneHot"):
+        ActorCritic(MLP([2, 4]), 4, OneHot(3))
 
 
 @pytest.mark.parametrize("bf16", [False, True])

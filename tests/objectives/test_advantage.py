@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from tensordict.nn import TensorDictModule
@@ -5,7 +7,7 @@ from torchrl.envs import StepCounter
 from torchrl.objectives import value as stock
 
 from rlkit_plugins.collectors import RolloutCollector
-from rlkit_plugins.objectives import GAE
+from rlkit_plugins.objectives import GAE, MonteCarloReturns, NStepReturns
 from tests.counting import constant_policy, counting_env, roll, small_model
 
 # V = 100 * episode + step
@@ -84,3 +86,31 @@ def test_a_compact_batch_serves_a_critic_that_reads_more_than_the_policy():
     critic = TensorDictModule(lambda count: count.float(), ["step_count"], ["state_value"])
     GAE(gamma=1.0, lmbda=0.0, value_network=critic)(batch)
     assert batch["value_target"].squeeze(-1).tolist() == [[2, 1, 2], [2, 3, 2]]
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_two_step_targets_stop_at_ends_and_bootstrap_only_at_time_limits(compact):
+    env = counting_env(lengths=(3, 3))
+    batch = RolloutCollector(
+        env, small_model(env).actor, frames_per_batch=8, compact=compact
+    ).rollout()
+    NStepReturns(gamma=0.5, steps=2, value_network=PAPER_CRITIC)(batch)
+    assert batch["value_target"].squeeze(-1).tolist() == [[2, 1.5, 1, 51.5], [2, 2.25, 2.5, 51.5]]
+    assert batch["advantage"][0].flatten().tolist() == [2, 0.5, -1, -48.5]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [(partial(NStepReturns, steps=1), stock.TD0Estimator), (MonteCarloReturns, stock.TD1Estimator)],
+)
+def test_one_step_and_monte_carlo_returns_equal_torchrls(ours, theirs):
+    batch = roll(env := counting_env(), 11)
+    options = {"gamma": 0.9, "value_network": small_model(env).critic}
+    found, expected = ours(**options)(batch.clone()), theirs(**options)(batch.clone())
+    for key in ("advantage", "value_target"):
+        torch.testing.assert_close(found[key], expected[key])
+
+
+def test_returns_of_unfinished_episodes_need_a_critic():
+    with pytest.raises(ValueError, match="episodes_per_batch"):
+        MonteCarloReturns(gamma=1)(roll(counting_env(), 4))

@@ -14,7 +14,7 @@ from torchrl.objectives import ClipPPOLoss
 
 from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.objectives import GAE, FusedPPOLoss
-from tests.counting import NoHostReads, counting_env, roll, small_model
+from tests.counting import ACTION_SPACES, NoHostReads, counting_env, roll, small_model
 
 BOX = spaces.Box(-1, 1, (2,))
 
@@ -31,9 +31,11 @@ def off_policy_batch(action_space=None, shared=True):
     return model, batch
 
 
-def assert_equals_stock(actor, critic, batch, keys=None, **options):
+def assert_equals_stock(
+    actor, critic, batch, keys=None, kinds=(FusedPPOLoss, ClipPPOLoss), **options
+):
     outputs, gradients = [], []
-    for kind in (FusedPPOLoss, ClipPPOLoss):
+    for kind in kinds:
         torch.manual_seed(0)
         loss = kind(actor, critic, **options)
         loss.set_keys(**keys or {})
@@ -42,7 +44,7 @@ def assert_equals_stock(actor, critic, batch, keys=None, **options):
         parameters = [*actor.parameters(), *(critic.parameters() if critic else ())]
         gradients.append(torch.autograd.grad(total, parameters, materialize_grads=True))
     ours, theirs = outputs
-    assert set(ours.keys()) == {*theirs.keys(), "kl"}
+    assert set(ours.keys()) - {"kl"} == set(theirs.keys())
     masked = ("collector", "mask") in batch
     for key in theirs.keys():  # noqa: SIM118
         if key.startswith("loss") or not masked:
@@ -51,7 +53,7 @@ def assert_equals_stock(actor, critic, batch, keys=None, **options):
     return ours
 
 
-@pytest.mark.parametrize("action_space", [None, BOX])
+@pytest.mark.parametrize("action_space", ACTION_SPACES, ids=str)
 @pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize(
     "options",

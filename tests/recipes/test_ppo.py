@@ -1,60 +1,13 @@
-import csv
-import json
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 from PIL import Image
 
-from rlkit_plugins import cli
 from tests.counting import Counting
-
-TINY = [
-    "total_steps=256",
-    "env.num_envs=2",
-    "rollout_length=32",
-    "epochs=2",
-    "eval.episodes=4",
-    "eval.gif_steps=0",
-    "device=cpu",
-]
-COUNTING = "env.id=tests.counting:Counting-v0"
-
-
-@pytest.fixture
-def rlkit(tmp_path, monkeypatch):
-    """Run the command in this process, in an empty folder."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def run(*arguments, run_dir="run"):
-        folder = [f"run_dir={run_dir}"] if run_dir else []
-        monkeypatch.setattr(sys, "argv", ["rlkit", "ppo", *arguments, *folder])
-        cli.main()
-        return Path(run_dir or "runs")
-
-    return run
-
-
-def summary(run):
-    return json.loads((run / "summary.json").read_text())
-
-
-def config(run):
-    return yaml.safe_load((run / "config.yaml").read_text(encoding="utf-8"))
-
-
-def column(run, name):
-    with (run / "metrics.csv").open() as file:
-        return [float(row[name]) for row in csv.DictReader(file) if row[name]]
-
-
-def stored(run, part):
-    (file,) = run.glob(f"checkpoints/*/components/*{part}*/state.npz")
-    return dict(np.load(file))
+from tests.recipes.folders import COUNTING, TINY, column, config, stored, summary
 
 
 def test_the_bare_command_solves_cartpole_and_fills_its_folder(rlkit):
@@ -83,7 +36,7 @@ def test_the_pong_preset_runs_on_the_emulator(rlkit):
         ("Pendulum-v1", True, False),
         ("FrozenLake-v1", False, False),
         ("Blackjack-v1", False, False),
-        ("tests.counting:CountingPixels-v0", False, True),
+        ("tests.counting:CountingPixels-v0", True, True),
     ],
 )
 def test_defaults_follow_the_envs_spaces_and_not_the_cartpole_preset(
@@ -171,7 +124,7 @@ def test_an_env_with_no_time_limit_is_still_evaluated(rlkit):
     ("argument", "message"),
     [
         ("num_envs=4", "Did you mean env.num_envs"),
-        ("preset=pnog", "presets are cartpole, pong"),
+        ("preset=pnog", "presets are atari, cartpole,"),
         ("env.id=Cartpole-v1", "Did you mean 'CartPole-v1'"),
         ("gamma=1.5", "gamma=1.5 must be from 0 to 1"),
         ("epochs=0", "epochs=0 must be positive"),

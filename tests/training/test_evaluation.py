@@ -15,9 +15,9 @@ from tests.counting import constant_policy, counting_env, roll, small_model
 @pytest.mark.parametrize("steps", [1, 2, 12])
 def test_a_three_step_episode_logs_three_however_batches_cut_it_and_rewards_are_scaled(steps):
     env = counting_env(ScaleReward(0.1), NormalizeReward(0.9), lengths=(3, 5))
-    scorekeeper = Scorekeeper(2)
+    scorekeeper = Scorekeeper()
     collector = RolloutCollector(env, frames_per_batch=2 * steps, total_frames=24)
-    episodes = [episode for batch in collector for episode in scorekeeper.update(batch)]
+    episodes = [episode[:3] for batch in collector for episode in scorekeeper.update(batch)]
     assert episodes == [(0, 3, 3), (1, 5, 5), (0, 3, 3), (0, 3, 3), (1, 5, 5), (0, 3, 3)]
 
 

@@ -2,12 +2,12 @@ import copy
 
 import pytest
 import torch
-from torchrl.objectives import ClipPPOLoss
+from torchrl.objectives import A2CLoss, ClipPPOLoss
 
 from rlkit_plugins.capture import has_compiler
-from rlkit_plugins.objectives import FusedPPOLoss
+from rlkit_plugins.objectives import FusedA2CLoss, FusedPPOLoss
 from rlkit_plugins.training import Learner
-from tests.counting import NoHostReads
+from tests.counting import ACTION_SPACES, NoHostReads
 from tests.objectives.test_ppo import BOX, off_policy_batch
 
 OPTIONS = {"normalize_advantage": True, "clip_value": 0.2}
@@ -41,12 +41,46 @@ def test_steps_equal_backward_clipping_and_torchs_adam(kind, shared):
     assert not torch.equal(model.value_head.weight, before.value_head.weight)
 
 
+@pytest.mark.parametrize("kind", [FusedA2CLoss, A2CLoss])
+def test_steps_equal_torchs_rmsprop(kind):
+    model, batch = off_policy_batch()
+    expected = copy.deepcopy(model)
+    learner = Learner(
+        kind(model.actor, model.critic), 0.01, optimizer="rmsprop", alpha=0.9, eps=1e-5
+    )
+    loss = A2CLoss(expected.actor, expected.critic)
+    optimizer = torch.optim.RMSprop(expected.parameters(), 0.01, alpha=0.9, eps=1e-5)
+    for _ in range(5):
+        optimizer.zero_grad()
+        sum(value for key, value in loss(batch).items() if key.startswith("loss")).backward()
+        optimizer.step()
+        learner.step(batch)
+    assert_same_weights(model, expected)
+
+
+def test_a_subclass_takes_the_direct_route_unless_it_changes_forward():
+    class Renamed(FusedA2CLoss):
+        pass
+
+    class Extended(FusedA2CLoss):
+        def forward(self, tensordict):
+            return super().forward(tensordict).set("extra", torch.tensor(1.0))
+
+    model, batch = off_policy_batch()
+    assert [learner_for(model, kind)._direct for kind in (FusedPPOLoss, Renamed)] == [True, True]
+    assert learner_for(model, Extended).step(batch)["extra"] == 1
+
+
 def assert_follows_eager(kind, action_space, device="cpu", **options):
     """Run both through schedule changes and a reload, which a graph could miss."""
     model, batch = off_policy_batch(action_space)
     model, batch = model.to(device), batch.to(device)
     models = model, copy.deepcopy(model)
-    learners = learner_for(models[0], kind), learner_for(models[1], kind, **options)
+    optimizer = "rmsprop" if kind is FusedA2CLoss else "adam"
+    learners = [
+        learner_for(models[0], kind, optimizer=optimizer),
+        learner_for(models[1], kind, optimizer=optimizer, **options),
+    ]
     start = copy.deepcopy(model.state_dict()), learners[0].state_dict()
     results = [[], []]
     for step in range(9):
@@ -54,7 +88,7 @@ def assert_follows_eager(kind, action_space, device="cpu", **options):
             if step == 6:
                 model.load_state_dict(start[0])
                 learner.load_state_dict(start[1])
-            learner.set_lr(0.01 / (step + 1))
+            learner.set_lr((0.01 if optimizer == "adam" else 0.001) / (step + 1))
             learner.loss.clip_epsilon = 0.2 / (step + 1)
             with torch.compiler.set_stance("fail_on_recompile" if step else "default"):
                 result.append(learner.step(batch))
@@ -65,7 +99,13 @@ def assert_follows_eager(kind, action_space, device="cpu", **options):
 
 @pytest.mark.skipif(not has_compiler(), reason="needs a C++ compiler")
 @pytest.mark.parametrize(
-    ("kind", "action_space"), [(FusedPPOLoss, None), (FusedPPOLoss, BOX), (ClipPPOLoss, None)]
+    ("kind", "action_space"),
+    [
+        (FusedPPOLoss, None),
+        (FusedPPOLoss, BOX),
+        (FusedA2CLoss, ACTION_SPACES[3]),
+        (ClipPPOLoss, None),
+    ],
 )
 def test_compiled_steps_equal_eager_ones_without_recompiling(kind, action_space):
     assert_follows_eager(kind, action_space, compile=True)

@@ -1,20 +1,15 @@
-import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 
 from rlkit_plugins.envs import make_env
 from rlkit_plugins.transforms import CropResize
+from tests.transforms import references
 
 
-def pillow(image, size, crop, grayscale):
-    top, bottom, left, right = crop
-    image = Image.fromarray(image.numpy())
-    image = image.crop((left, top, image.width - right, image.height - bottom))
-    image = (image.convert("L") if grayscale else image).resize(size[::-1], Image.BILINEAR)
-    return torch.tensor(np.atleast_3d(image)).movedim(-1, 0)
+def pillow(image, *settings):
+    return torch.from_numpy(references.pillow(image.numpy(), *settings))
 
 
 def assert_within_two_levels(ours, expected):
@@ -22,7 +17,7 @@ def assert_within_two_levels(ours, expected):
     assert (ours.int() - expected.int()).abs().max() <= 2
 
 
-sides = st.integers(9, 60)
+sides = st.integers(7, 130)
 
 
 @given(
@@ -38,10 +33,12 @@ def test_noise_of_any_shape_is_within_two_levels_of_pillow(shape, size, crop, gr
 
 
 @pytest.mark.parametrize("grayscale", [False, True])
-def test_real_frames_are_within_two_levels_of_pillow(grayscale):
-    frames = make_env("ALE/KungFuMaster-v5").rollout(60)["pixels"][0, ::20]
-    for frame, ours in zip(frames, CropResize(42, (60, 30, 5, 0), grayscale)(frames), strict=True):
-        assert_within_two_levels(ours, pillow(frame, (42, 42), (60, 30, 5, 0), grayscale))
+@pytest.mark.parametrize("game", ["KungFuMaster", "MsPacman"])
+def test_real_frames_are_within_two_levels_of_pillow(game, grayscale):
+    frames = make_env(f"ALE/{game}-v5").rollout(100)["pixels"][0]
+    for size, crop in [((42, 42), (60, 30, 5, 0)), ((84, 84), (0, 0, 0, 0))]:
+        ours = CropResize(size, crop, grayscale)(frames)
+        assert_within_two_levels(ours, pillow(frames, size, crop, grayscale))
 
 
 def test_float_channels_first_input_gives_the_same_picture():

@@ -2,9 +2,10 @@ import pytest
 import torch
 from gymnasium.vector import SyncVectorEnv
 from tensordict import TensorDict
-from torchrl.data import LazyTensorStorage, ReplayBuffer
+from torchrl.data import LazyTensorStorage, ReplayBuffer, SliceSampler, TensorDictReplayBuffer
 from torchrl.envs import CatFrames, Compose, GrayScale, GymWrapper, ToTensorImage, TransformedEnv
 
+from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.transforms import CropResize, FrameDiff, FrameStack
 from tests.counting import CountingPixels, counting_env, roll
 
@@ -54,8 +55,38 @@ def test_a_stack_rebuilt_from_replay_equals_the_one_the_policy_saw(padding):
     assert torch.equal(sample["next", "pixels"], batch["next", "seen"])
 
 
-def test_shuffled_steps_are_not_stacked():
-    steps = roll(pixel_env(CropResize(6)), 4).reshape(-1)[torch.randperm(12)]
+@pytest.mark.parametrize("padding", ["repeat", "zeros"])
+def test_sampled_slices_give_the_policys_stacks_after_their_lead_in_from_frames_stored_once(
+    padding,
+):
+    stack = FrameStack(3, padding, out_keys=["seen"])
+    env = counting_env(CropResize(6), stack, kind=CountingPixels, lengths=(3, 6, 9))
+    buffer = TensorDictReplayBuffer(
+        storage=LazyTensorStorage(45, ndim=2),
+        sampler=SliceSampler(slice_len=5, strict_length=False, output_layout="batch_time"),
+        transform=FrameStack(3, padding),
+        batch_size=200,
+    )
+    for batch in RolloutCollector(env, frames_per_batch=12, total_frames=72):
+        buffer.extend(batch.exclude(("next", "pixels"), ("next", "seen")))
+    sample = buffer.sample()
+    real = sample["collector", "mask"] & (torch.arange(5) >= 2)
+    assert real.sum() > 50
+    assert torch.equal(sample["pixels"][real], sample["seen"][real])
+
+
+def test_time_may_be_any_batch_dim_and_slices_may_be_joined_on_one():
+    batch = roll(pixel_env(CropResize(6), FrameStack(3, out_keys=["seen"])), 12)
+    time_first = FrameStack(3)(batch.transpose(0, 1))
+    assert torch.equal(time_first["next", "pixels"], batch["next", "seen"].transpose(0, 1))
+    joined = FrameStack(3)(batch[2][torch.tensor([0, 1, 2, 1, 2, 3])])
+    assert reds(joined["pixels"][2:5]) == [[1, 2, 3], [2, 2, 2], [2, 2, 3]]
+
+
+def test_shuffled_steps_are_not_stacked_even_if_their_dim_is_still_named_time():
+    steps = roll(pixel_env(CropResize(6)), 12)[2][torch.randperm(12)]
+    with pytest.raises(ValueError, match="as if shuffled"):
+        FrameStack(3)(steps)
     steps.names = None
     with pytest.raises(ValueError, match='named "time"'):
         FrameStack(3)(steps)

@@ -1,12 +1,18 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from tensordict import TensorDict
-from torchrl.envs import StepCounter
+from torchrl.data import LazyTensorStorage, ReplayBuffer
+from torchrl.envs import Compose, StepCounter, TransformedEnv
 
+from rlkit_plugins.collectors import RolloutCollector
+from rlkit_plugins.envs import make_env
 from rlkit_plugins.functional.statistics import merge_moments
-from rlkit_plugins.transforms import NormalizeObservation, NormalizeReward, ScaleReward
-from tests.counting import counting_env, roll
+from rlkit_plugins.transforms import CropResize, NormalizeObservation, NormalizeReward, ScaleReward
+from tests.counting import CountingPixels, counting_env, roll
+from tests.transforms import references
 
 
 def test_each_real_observation_counts_once_across_partial_resets():
@@ -68,9 +74,67 @@ def test_an_outlier_is_clipped_and_stored_data_does_not_count():
     assert normalizer.moments[0].count == count
 
 
-def test_a_normaliser_with_no_statistics_says_so():
-    with pytest.raises(ValueError, match="no statistics"):
-        NormalizeObservation()(torch.ones(2, 3))
+def test_a_normaliser_with_no_statistics_changes_nothing_and_says_so():
+    with pytest.warns(UserWarning, match="counted no steps"):
+        assert NormalizeObservation()(torch.full((2, 3), 50)).unique().tolist() == [50.0]
+
+
+@given(
+    st.lists(st.integers(1, 5), max_size=3),
+    st.integers(1, 6),
+    st.sampled_from([torch.float32, torch.float64, torch.uint8]),
+    st.sampled_from([0.0, 1e5]),
+)
+def test_observations_of_any_shape_follow_the_float64_reference(shape, envs, dtype, offset):
+    values = (torch.rand(envs, 7, *shape, dtype=torch.float64) * 200 + offset).to(dtype)
+    normalizer, found = NormalizeObservation(), []
+    normalizer.reset_tensors({"observation": values[:, 0]})
+    for time in range(1, 7):
+        normalizer.step_tensors(data := {"observation": values[:, time]})
+        found.append(data["observation"])
+    now, after, done = values[:, :-1].numpy(), values[:, 1:].numpy(), np.zeros((envs, 6), bool)
+    expected = references.normalized_observations(now, after, done)[1]
+    np.testing.assert_allclose(torch.stack(found, 1), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("id", "key", "steps"), [("Hopper-v5", "observation", 80), ("ALE/Asterix-v5", "pixels", 12)]
+)
+def test_real_observations_and_rewards_follow_the_float64_references(id, key, steps):
+    chain = Compose(NormalizeObservation(in_keys=[key], out_keys=["normal"]), NormalizeReward(0.9))
+    env = TransformedEnv(make_env(id, 3), chain)
+    env.set_seed(0)
+    batch = roll(env, steps)
+    done = batch["next", "done"].squeeze(-1).numpy()
+    now, after = references.normalized_observations(
+        batch[key].numpy(), batch["next", key].numpy(), done
+    )
+    np.testing.assert_allclose(batch["normal"], now, atol=1e-5)
+    np.testing.assert_allclose(batch["next", "normal"], after, atol=1e-5)
+    _, rewards = references.normalized_rewards(None, batch["next", "raw_reward"].numpy(), done)
+    np.testing.assert_allclose(batch["next", "reward"], rewards, atol=1e-5)
+
+
+def test_a_buffers_normaliser_counts_what_the_transforms_before_it_will_give():
+    normalizer = NormalizeObservation(in_keys=["pixels"])
+    buffer = ReplayBuffer(
+        storage=LazyTensorStorage(9), transform=Compose(CropResize(5), normalizer)
+    )
+    buffer.extend(roll(counting_env(kind=CountingPixels, lengths=(9,)), 3)[0])
+    assert normalizer.moments[0].mean.shape == (3, 5, 5)
+    assert buffer[:]["pixels"][:, 0, 0, 0].tolist() == pytest.approx([-(1.5**0.5), 0, 1.5**0.5])
+    normalizer.freeze()
+    buffer.extend(roll(counting_env(kind=CountingPixels), 1)[:, 0])
+    assert normalizer.moments[0].count == 3
+
+
+def test_returns_go_on_across_flat_writes_of_one_step_from_each_env():
+    normalizer = NormalizeReward(gamma=0.5)
+    buffer = ReplayBuffer(storage=LazyTensorStorage(8), transform=normalizer)
+    for batch in RolloutCollector(counting_env(lengths=(2, 3)), frames_per_batch=2, total_frames=8):
+        buffer.extend(batch.reshape(-1))
+    returns = np.array([[1, 1.5, 1, 1.5], [1, 1.5, 1.75, 1]])
+    assert normalizer.moments[0].variance.item() == pytest.approx(returns.var())
 
 
 def test_rewards_are_scaled_then_clipped_and_the_envs_own_is_kept_through_a_chain():

@@ -1,0 +1,5 @@
+# @package _global_
+# CartPole-v1. The default when no env is named.
+env:
+  id: CartPole-v1
+total_steps: 200_000

@@ -1,0 +1,60 @@
+"""Turns the choices that depend on the machine into values."""
+
+import importlib.util
+
+import torch
+
+from rlkit_plugins.capture import has_compiler
+from rlkit_plugins.errors import UsageError
+from rlkit_plugins.training.config import RunConfig
+
+# Compiling takes about as long as it saves over this many updates.
+_UPDATES_TO_REPAY_COMPILING = 20_000
+
+
+def fill_from_machine(config: RunConfig, updates: float) -> None:
+    cuda, pixels = config.device != "cpu", bool(config.env.images)
+    if config.threads is None:
+        # Small networks are bound by Python, and more threads only get in each other's way.
+        small = not pixels and max(config.network.hidden or [0]) < 256
+        config.threads = 1 if small or cuda else torch.get_num_threads()
+    if config.acting_threads is None:
+        # Idle torch threads spin on the emulator's cores, which only a large network repays.
+        large = max(config.network.hidden or [0]) >= 512
+        config.acting_threads = config.threads if large else 1
+    if config.precision == "auto":
+        config.precision = "bf16" if pixels and _has_bf16(cuda) else "fp32"
+    elif config.precision == "bf16" and not pixels:
+        raise UsageError(
+            "precision=bf16 applies to convolutional trunks, and this env has no images."
+        )
+    can_compile = has_compiler() and (not cuda or importlib.util.find_spec("triton") is not None)
+    if config.compile == "auto":
+        # Convolutions on a CPU run in the same library either way.
+        pays = updates >= _UPDATES_TO_REPAY_COMPILING and (cuda or not pixels)
+        config.compile = can_compile and pays
+    elif config.compile and not can_compile:
+        raise UsageError(
+            "compile=true needs a C++ compiler, and Triton on a GPU. Use compile=false."
+        )
+
+
+def _has_bf16(cuda: bool) -> bool:
+    if cuda:
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities()
+    return any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def choose_device(name: str) -> str:
+    if name == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = name.partition(":")
+    if name != "cpu" and (kind != "cuda" or (index and not index.isdigit())):
+        raise UsageError(f"device={name} must be auto, cpu, cuda or cuda:N.")
+    if kind == "cuda":
+        if int(index or 0) >= (count := torch.cuda.device_count()):
+            raise UsageError(f"device={name}, but torch finds {count} GPUs. Use device=cpu.")
+        # CUDA graphs are captured on the current device.
+        torch.cuda.set_device(int(index or 0))
+    return name
