@@ -6,7 +6,10 @@ import sys
 from collections.abc import Iterator
 from statistics import median
 
+import torch
+
 from benchmarks.measure import Measurement, measure
+from benchmarks.parts import PART_ROWS, microseconds
 from benchmarks.rows import ROWS, Row
 
 
@@ -44,19 +47,31 @@ def table_lines(name: str, row: Row, results: dict[str, list[Measurement]]) -> I
         yield f"| {' | '.join(cells)} |"
 
 
+def part_lines(name: str, device: str, repeats: int, seconds: float = 0.15) -> Iterator[str]:
+    torch.set_num_threads(1)
+    for contest in PART_ROWS[name](device):
+        (_, ours), *peers = microseconds(contest, device, repeats, seconds).items()
+        ratios = ", ".join(f"{time / ours:.2f}× {peer} ({time:,.0f} µs)" for peer, time in peers)
+        yield f"| {contest.name} | ours | {ours:,.0f} µs | {ratios} | | |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}; all by default")
+    names = [*ROWS, *PART_ROWS]
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--batches", type=int, help="batches in each run, at least 2")
     arguments = parser.parse_args()
-    if unknown := set(arguments.rows) - set(ROWS):
+    if unknown := set(arguments.rows) - set(names):
         parser.error(f"there is no row {unknown.pop()!r}")
     if arguments.repeats < 1 or (arguments.batches is not None and arguments.batches < 2):
         parser.error("--repeats must be at least 1, and --batches at least 2")
     print("| work | side | steady state | ratio | first batch | peak memory |\n" + "|---" * 6 + "|")
-    for name in arguments.rows or ROWS:
+    for name in arguments.rows or names:
+        if name in PART_ROWS:
+            print("\n".join(part_lines(name, arguments.device, arguments.repeats)), flush=True)
+            continue
         row = ROWS[name]
         work = dataclasses.replace(row.work, batches=arguments.batches or row.work.batches)
         row = dataclasses.replace(row, work=work)

@@ -9,16 +9,16 @@ from tensordict import TensorDictBase
 from benchmarks.workloads import Result, Workload, from_laps
 from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.compact import final_observations
-from rlkit_plugins.recipes.ppo import train
-from rlkit_plugins.training import PPOConfig, build_env, build_model, prepare
+from rlkit_plugins.recipes import a2c, ppo
+from rlkit_plugins.training import A2CConfig, PPOConfig, build_env, build_model, prepare
 
 
-def _config(work: Workload, device: str, **options: object) -> PPOConfig:
-    config = PPOConfig(
+def _config(work: Workload, device: str, **options: object) -> A2CConfig | PPOConfig:
+    if work.algorithm == "ppo":
+        options |= {"epochs": work.epochs, "minibatch_size": work.minibatch_size}
+    config = (PPOConfig if work.algorithm == "ppo" else A2CConfig)(
         total_steps=work.total_steps,
         rollout_length=work.rollout_length,
-        epochs=work.epochs,
-        minibatch_size=work.minibatch_size,
         lr=work.lr,
         device=device,
         **options,
@@ -26,14 +26,16 @@ def _config(work: Workload, device: str, **options: object) -> PPOConfig:
     config.env.id, config.env.num_envs = work.env_id, work.num_envs
     config.env.normalize_observation = config.env.normalize_reward = work.normalize
     config.eval.every = config.eval.gif_steps = 0
+    config.eval.episodes = config.eval.final_episodes
     if work.atari:
         config.env.options = {"repeat_action_probability": 0.0}
     return config
 
 
-def ppo(work: Workload, device: str, **options: object) -> Result:
+def train(work: Workload, device: str, **options: object) -> Result:
     with tempfile.TemporaryDirectory() as folder:
-        summary = train(_config(work, device, run_dir=folder, **options))
+        recipe = ppo if work.algorithm == "ppo" else a2c
+        summary = recipe.train(_config(work, device, run_dir=folder, **options))
     return Result(summary["steps_per_second"], summary["warm_up_seconds"])
 
 

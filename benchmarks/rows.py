@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 
-from benchmarks.workloads import BREAKOUT, CARTPOLE, PONG, Workload
+from benchmarks.workloads import BREAKOUT, CARTPOLE, HALF_CHEETAH, KUNG_FU, PONG, Workload
 
 _CORES = os.cpu_count() or 1
 
@@ -31,31 +31,42 @@ def _stock(threads: int) -> Side:
 
 
 _SIMULATOR = Side("simulator alone", "ours.simulate")
+_SB3_ATARI = Side(
+    "SB3",
+    "sb3.train",
+    [{"threads": _CORES, "processes": processes} for processes in (False, True)],
+    is_peer=True,
+)
 
 ROWS = {
     "ppo-cartpole": Row(
         CARTPOLE,
         [
-            Side("ours, compiled", "ours.ppo", [{"compile": True}]),
-            Side("SB3", "sb3.ppo", [{"threads": 1}, {"threads": _CORES}], is_peer=True),
-            Side("ours, eager", "ours.ppo", [{"compile": False}]),
+            Side("ours, compiled", "ours.train", [{"compile": True}]),
+            Side("SB3", "sb3.train", [{"threads": 1}, {"threads": _CORES}], is_peer=True),
+            Side("ours, eager", "ours.train", [{"compile": False}]),
             _stock(1),
+        ],
+    ),
+    "ppo-halfcheetah": Row(
+        HALF_CHEETAH,
+        [
+            Side("ours, compiled", "ours.train", [{"compile": True}]),
+            Side("SB3", "sb3.train", [{"threads": 1, "processes": x} for x in (False, True)], True),
+            Side("ours, eager", "ours.train", [{"compile": False}]),
+            _SIMULATOR,
         ],
     ),
     "ppo-pong": Row(
         PONG,
         [
-            Side("ours", "ours.ppo", [{"precision": "fp32"}]),
-            Side(
-                "SB3",
-                "sb3.ppo",
-                [{"threads": _CORES, "processes": processes} for processes in (False, True)],
-                is_peer=True,
-            ),
+            Side("ours", "ours.train"),
+            _SB3_ATARI,
             _stock(_CORES),
             _SIMULATOR,
         ],
     ),
+    "a2c-kung-fu": Row(KUNG_FU, [Side("ours", "ours.train"), _SB3_ATARI, _SIMULATOR]),
     "collect-cartpole": Row(
         CARTPOLE,
         [

@@ -1,10 +1,11 @@
 """Stable-Baselines3 on the same work."""
 
 import time
+from functools import partial
 
 import ale_py  # noqa: F401  Registers the Atari ids.
 import torch
-from stable_baselines3 import PPO
+from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
@@ -26,7 +27,7 @@ class _Laps(BaseCallback):
         return True
 
 
-def ppo(work: Workload, device: str, threads: int, processes: bool = False) -> Result:
+def train(work: Workload, device: str, threads: int, processes: bool = False) -> Result:
     torch.set_num_threads(threads)
     kind = SubprocVecEnv if processes else DummyVecEnv
     if work.atari:
@@ -38,13 +39,15 @@ def ppo(work: Workload, device: str, threads: int, processes: bool = False) -> R
         env = VecFrameStack(env, 4)
     else:
         env = make_vec_env(work.env_id, work.num_envs, seed=0, vec_env_cls=kind)
-    model = PPO(
+    if work.algorithm == "ppo":
+        algorithm = partial(PPO, batch_size=work.minibatch_size, n_epochs=work.epochs)
+    else:
+        algorithm = A2C
+    model = algorithm(
         "CnnPolicy" if work.atari else "MlpPolicy",
         VecNormalize(env) if work.normalize else env,
         learning_rate=work.lr,
         n_steps=work.rollout_length,
-        batch_size=work.minibatch_size,
-        n_epochs=work.epochs,
         ent_coef=0.01,
         seed=0,
         device=device,

@@ -14,6 +14,7 @@ class Workload:
     minibatch_size: int = 256
     lr: float = 2.5e-4
     normalize: bool = False
+    algorithm: str = "ppo"
 
     @property
     def atari(self) -> bool:
@@ -40,5 +41,9 @@ def from_laps(laps: list[float], batch_size: int) -> Result:
 
 CARTPOLE = Workload("CartPole-v1", batches=60)
 PONG = Workload("ALE/Pong-v5", batches=6)
+HALF_CHEETAH = Workload(
+    "HalfCheetah-v5", 10, rollout_length=256, epochs=10, minibatch_size=64, lr=3e-4, normalize=True
+)
+KUNG_FU = Workload("ALE/KungFuMaster-v5", 100, 16, rollout_length=5, lr=7e-4, algorithm="a2c")
 # Random play loses Breakout in about 180 steps, so its batches hold episode ends.
 BREAKOUT = Workload("ALE/Breakout-v5", batches=2)

@@ -5,13 +5,13 @@ where they belong; calling them on someone else's object happens only here.
 """
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import ProbabilisticTensorDictModule, TensorDictModule, TensorDictSequential
-from torch import nn
+from torch import Tensor, nn
 from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
 from torchrl.objectives import LossModule
 
-from rlkit_plugins.tensor_level import Key
+from rlkit_plugins.tensor_level import Key, Tensors
 
 
 def container_of(transform: Transform) -> Transform | EnvBase | None:
@@ -55,6 +55,19 @@ def acts_outside_steps(transform: Transform) -> bool:
         getattr(kind, hook) is not getattr(Transform, hook)
         for hook in ("_post_step_mdp_hooks", "_reset_env_preprocess")
     )
+
+
+def set_fitting(tensordict: TensorDictBase, key: Key, value: Tensor) -> None:
+    """Set an entry that was computed from another of the same batch, skipping the checks."""
+    if isinstance(key, str) and tensordict.device in (None, value.device):
+        tensordict._set_str(key, value, inplace=False, validated=True)
+    else:
+        tensordict.set(key, value)
+
+
+def unbatched_tensordict(entries: Tensors) -> TensorDict:
+    """Wrap tensors that have string keys, skipping the checks."""
+    return TensorDict._new_unsafe(entries, batch_size=torch.Size())
 
 
 def inside_vmap() -> bool:

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from benchmarks import ours, sb3, stock
-from benchmarks.__main__ import table_lines
+from benchmarks.__main__ import part_lines, table_lines
 from benchmarks.measure import Measurement
 from benchmarks.rows import ROWS
 from benchmarks.workloads import BREAKOUT, CARTPOLE, from_laps
@@ -24,10 +24,10 @@ def test_the_stock_chain_stores_two_float_stacks_a_step():
 @pytest.mark.parametrize(
     ("run", "settings"),
     [
-        (ours.ppo, {}),
+        (ours.train, {}),
         (ours.collect, {}),
         (ours.simulate, {}),
-        (sb3.ppo, {"threads": 1}),
+        (sb3.train, {"threads": 1}),
         (stock.ppo, {"threads": 1, "compile": False}),
         (stock.collect, {"compile": False}),
     ],
@@ -35,6 +35,18 @@ def test_the_stock_chain_stores_two_float_stacks_a_step():
 def test_each_side_reports_a_rate(run, settings):
     work = dataclasses.replace(CARTPOLE, batches=2, rollout_length=8, minibatch_size=32)
     assert run(work, "cpu", **settings).value > 0
+
+
+@pytest.mark.parametrize(("run", "settings"), [(ours.train, {}), (sb3.train, {"threads": 1})])
+def test_each_side_of_a2c_reports_a_rate(run, settings):
+    work = dataclasses.replace(CARTPOLE, batches=3, rollout_length=5, algorithm="a2c")
+    assert run(work, "cpu", **settings).value > 0
+
+
+@pytest.mark.parametrize(("name", "count"), [("transforms", 15), ("losses", 4)])
+def test_each_part_gets_a_line_with_its_ratios(name, count):
+    lines = list(part_lines(name, "cpu", repeats=1, seconds=0))
+    assert len(lines) == count and all("×" in line for line in lines)
 
 
 def test_the_table_gives_the_ratio_of_medians_without_the_first_batch():

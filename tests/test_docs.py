@@ -12,6 +12,6 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_runs_and_collects_whole_batches(name):
-    exec(EXAMPLES[name], names := {})
-    assert names["batch"].names[-1] == "time"
+def test_an_example_runs_and_its_own_assertions_hold(name):
+    assert "assert " in EXAMPLES[name]
+    exec(EXAMPLES[name], {})

@@ -39,9 +39,10 @@ class GymVectorEnv(SimulatorEnv):
             )
         codec = ObservationCodec(vector_env.single_observation_space)
         actions = ActionCodec(vector_env.single_action_space)
-        infos = {key: Unbounded((1,)) for key in info_keys if key not in codec.specs}
-        super().__init__(vector_env.num_envs, {**codec.specs, **infos}, actions.spec, device)
-        self.info_keys = list(infos)
+        reported = [key for key in info_keys if key not in codec.specs]
+        specs = codec.specs | {key: Unbounded((1,)) for key in reported}
+        super().__init__(vector_env.num_envs, specs, actions.spec, device)
+        self.info_keys = reported
         self._actions = actions
         self._stepper = make_stepper(vector_env, codec)
         self.vector_env = self._stepper.vector_env

@@ -114,8 +114,8 @@ class ActionCodec:
     def __init__(self, space: Space) -> None:
         self._rounds = isinstance(space, spaces.Box) and space.dtype.kind != "f"
         if isinstance(space, spaces.Box) and self._rounds:
-            bounds = (bound.astype(np.float32) for bound in (space.low, space.high))
-            self.spec = to_spec(spaces.Box(*bounds, dtype=np.float32), "action")
+            low, high = (bound.astype(np.float32) for bound in (space.low, space.high))
+            self.spec = to_spec(spaces.Box(low, high), "action")
         else:
             self.spec = to_spec(space, "action")
         self._dtype, self._start = space.dtype, _start(space)

@@ -15,8 +15,11 @@ DISTANCES: dict[str, Callable[..., Tensor]] = {
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, epsilon: Tensor) -> tuple[Tensor, Tensor]:
     """Return the gain min(r A, clip(r, 1 ± ε) A) of Schulman et al. 2017, and where r clips."""
-    clipped = ratio.clamp(1 - epsilon, 1 + epsilon)
-    return torch.minimum(ratio * advantage, clipped * advantage), clipped != ratio
+    # A clipped ratio has no gradient, so choosing before multiplying leaves autograd less to do.
+    plain = ratio.detach()
+    clipped = plain.clamp(1 - epsilon, 1 + epsilon)
+    chosen = torch.where(clipped * advantage < plain * advantage, clipped, ratio)
+    return chosen * advantage, clipped != plain
 
 
 def value_error(value: Tensor, target: Tensor, distance: str) -> Tensor:

@@ -1,12 +1,12 @@
 """Cropping, resizing, stacking and differencing of frames."""
 
-import functools
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 _LUMA = (0.299, 0.587, 0.114)
+_LUMA_WEIGHTS = torch.tensor(_LUMA, dtype=torch.float32, device="cpu")
+_IMAGES_AT_ONCE = 64  # More would spill their intermediate results out of a CPU's cache.
 
 
 def crop_resize(
@@ -22,6 +22,9 @@ def crop_resize(
     top, bottom, left, right = crop
     *batch, channels, height, width = images.shape
     result = images if len(batch) == 1 else images.reshape(-1, channels, height, width)
+    if len(result) > _IMAGES_AT_ONCE and _has_byte_kernels(result) and size != (height, width):
+        parts = [crop_resize(x, size, crop, grayscale) for x in result.split(_IMAGES_AT_ONCE)]
+        return torch.cat(parts).unflatten(0, batch)
     if any(crop):
         result = result[..., top : height - bottom, left : width - right]
     if result.shape[-2:] != size:
@@ -50,23 +53,15 @@ def _has_byte_kernels(images: Tensor) -> bool:
 
 
 def rgb_to_gray(images: Tensor) -> Tensor:
-    """Return ITU-R 601 luma ``[N, 1, H, W]`` of ``[N, 3, H, W]``, in the same dtype."""
-    if _has_byte_kernels(images) and images.stride(1) == 1 and images.numel():
-        # Arithmetic on every third byte is slow. So this weighs and sums every run of three
-        # neighbours, in 16-bit fixed point, and keeps the runs that are pixels.
-        count, _, height, width = images.shape
-        terms = images.movedim(1, -1).reshape(-1, 3 * width).int().mul_(_luma_row(width)).view(-1)
-        sums = (terms[:-2] + terms[1:-1]).add_(terms[2:]).add_(1 << 15).bitwise_right_shift_(16)
-        return sums[::3].to(torch.uint8).view(count, 1, height, width)
+    """Return ITU-R 601 luma ``[..., 1, H, W]`` of ``[..., 3, H, W]``, in the same dtype."""
+    if _has_byte_kernels(images) and not torch.is_autocast_enabled("cpu"):
+        # The kernels leave colours side by side, where one product is quicker than three strided
+        # passes. Floats become bytes sooner by way of a wider integer.
+        luma = images.movedim(-3, -1).float() @ _LUMA_WEIGHTS
+        return luma.round_().short().byte().unsqueeze(-3)
     exact = images if images.is_floating_point() else images.float()
     red, green, blue = exact.split(1, dim=-3)
     return _like((red * _LUMA[0]).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2]), images)
-
-
-@functools.lru_cache(maxsize=16)
-def _luma_row(width: int) -> Tensor:
-    weights = [round(weight * 2**16) for weight in _LUMA]
-    return torch.tensor(weights * width, dtype=torch.int32, device="cpu")
 
 
 def _like(values: Tensor, original: Tensor) -> Tensor:

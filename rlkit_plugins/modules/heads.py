@@ -23,7 +23,9 @@ class GaussianHead(nn.Module):
         self.log_std = nn.Parameter(torch.full(shape, float(log_std)))
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        loc = self.mean(features).view(features.shape[:-1] + self.log_std.shape)
+        loc = self.mean(features)
+        if self.log_std.ndim != 1:
+            loc = loc.view(features.shape[:-1] + self.log_std.shape)
         return loc, self.log_std.exp().expand_as(loc)
 
     def array_function(self, rows: int) -> ArrayFunction | None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.objectives import LossModule
 
@@ -60,7 +60,8 @@ class PolicyGradientLoss(LossModule):
         data = {key: value for key, value in found.items() if value is not None}
         results, log_prob, value = self._compute(data, tensordict.batch_size)
         with torch.no_grad():
-            return TensorDict(results | self._diagnostics(data, log_prob, value))
+            results.update(self._diagnostics(data, log_prob, value))
+        return torchrl_private.unbatched_tensordict(results)
 
     def forward_tensors(self, data: Tensors) -> Tensors:
         """Return the losses of a flat minibatch, its ``entropy``, and any clip fractions."""
@@ -75,15 +76,19 @@ class PolicyGradientLoss(LossModule):
         mask = self._mask(data, log_prob)
         results = self._objective(data, log_prob, self._advantage(data, log_prob, mask), mask)
         if self.entropy_bonus:
-            results["loss_entropy"] = -self.entropy_coeff * self._reduce(entropy, mask)
-            results["entropy"] = masked_mean(entropy.detach(), mask)
+            mean = masked_mean(entropy, mask)
+            reduced = mean if self.reduction == "mean" else self._reduce(entropy, mask)
+            results["loss_entropy"], results["entropy"] = (
+                -self.entropy_coeff * reduced,
+                mean.detach(),
+            )
         value = critic[keys.value] if self._trains_critic else None
         if value is not None:
             results.update(self._critic_terms(data, value))
         return results, log_prob, value
 
     def _advantage(self, data: Tensors, log_prob: Tensor, mask: Tensor | None) -> Tensor:
-        advantage = self._get(data, self.tensor_keys.advantage, like=log_prob.unsqueeze(-1))
+        advantage = self._get(data, self.tensor_keys.advantage, shape=(*log_prob.shape, 1))
         kept = [dim % advantage.ndim for dim in self.normalize_advantage_exclude_dims]
         advantage = advantage.squeeze(-1)
         dims = [dim for dim in range(advantage.ndim) if dim not in kept]
@@ -92,30 +97,31 @@ class PolicyGradientLoss(LossModule):
         return standardize(advantage, dims, mask)
 
     def _critic_terms(self, data: Tensors, value: Tensor) -> Tensors:
-        target = self._get(data, self.tensor_keys.value_target, like=value)
+        target = self._get(data, self.tensor_keys.value_target, shape=value.shape)
         mask = self._mask(data, value)
         terms: Tensors = {}
         if self.clip_value is None:
             error = losses.value_error(value, target, self.loss_critic_type)
         else:
-            old_value = self._get(data, self.tensor_keys.value, like=value)
+            old_value = self._get(data, self.tensor_keys.value, shape=value.shape)
             error, clipped = losses.clipped_value_error(
                 value, old_value, target, self.loss_critic_type, self.clip_value
             )
             terms["value_clip_fraction"] = masked_mean(clipped.float(), mask)
         error = self._reduce(error, mask)
-        return {"loss_critic": self.critic_coeff * error.squeeze(-1), **terms}
+        error = error.squeeze(-1) if error.ndim else error
+        return {"loss_critic": self.critic_coeff * error, **terms}
 
-    def _get(self, data: Tensors, key: Any, like: Tensor | None = None) -> Tensor:
+    def _get(self, data: Tensors, key: Any, shape: tuple[int, ...] | None = None) -> Tensor:
         name = type(self).__name__
         if key not in data:
             raise KeyError(f"{name} needs {key!r} in the batch. set_keys renames its inputs.")
-        if like is not None and data[key].shape != like.shape:
+        if shape is not None and data[key].shape != shape:
             raise UsageError(
                 f"{name}: {key!r} has shape {list(data[key].shape)}, but it must have "
-                f"{list(like.shape)} to match the network's output."
+                f"{list(shape)} to match the network's output."
             )
-        return data[key].detach()
+        return data[key].detach() if data[key].requires_grad else data[key]
 
     def _mask(self, data: Tensors, like: Tensor) -> Tensor | None:
         """Return which entries of ``like`` are real steps and not padding."""

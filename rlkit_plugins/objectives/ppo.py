@@ -1,16 +1,21 @@
 """The clipped PPO loss in one pass."""
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 from torchrl.objectives import ClipPPOLoss
 
 from rlkit_plugins.functional import losses
-from rlkit_plugins.functional.statistics import masked_mean
+from rlkit_plugins.functional.statistics import Numbers, masked_mean
+from rlkit_plugins.host_arrays import runs_on_arrays
 from rlkit_plugins.objectives.policy_gradient import PolicyGradientLoss, check_choices
-from rlkit_plugins.tensor_level import Tensors
+from rlkit_plugins.tensor_level import Key, Tensors
+
+_FLOAT32_EPS = 2.0**-23
 
 
 class FusedPPOLoss(PolicyGradientLoss, ClipPPOLoss):
@@ -62,21 +67,19 @@ class FusedPPOLoss(PolicyGradientLoss, ClipPPOLoss):
         self._fuse(actor_network, None if critic_coeff == 0 else critic_network)
 
     def _diagnostics(self, data: Tensors, log_prob: Tensor, value: Tensor | None) -> Tensors:
-        results: Tensors = {}
         log_ratio = self._log_ratio(data, log_prob, self._mask(data, log_prob))
-        ratio = log_ratio.exp()
-        results["kl_approx"] = -log_ratio.mean()
-        results["ESS"] = ratio.mean(0).square() / ratio.square().mean(0)
-        results["max_ratio"], results["mean_ratio"] = ratio.max(), ratio.mean()
+        inputs = [log_ratio, log_ratio.exp()]
         if value is not None and self.log_explained_variance:
-            target = data[self.tensor_keys.value_target]
-            unexplained, total = (x.var(0, correction=0) for x in (target - value, target))
-            eps = torch.finfo(target.dtype).eps
-            results["explained_variance"] = 1 - unexplained / (total + eps)
-        return results
+            inputs += [value.detach(), data[self.tensor_keys.value_target].detach()]
+        if not runs_on_arrays(log_ratio):
+            return _summarize(*inputs)
+        results = _summarize(*(x.numpy() for x in inputs))
+        return {name: torch.from_numpy(np.asarray(x)) for name, x in results.items()}
 
     def _log_ratio(self, data: Tensors, log_prob: Tensor, mask: Tensor | None) -> Tensor:
-        log_ratio = log_prob - self._get(data, self.tensor_keys.sample_log_prob, like=log_prob)
+        log_ratio = log_prob - self._get(
+            data, self.tensor_keys.sample_log_prob, shape=log_prob.shape
+        )
         return log_ratio if mask is None else log_ratio.where(mask, 0)
 
     def _objective(
@@ -90,3 +93,22 @@ class FusedPPOLoss(PolicyGradientLoss, ClipPPOLoss):
             "clip_fraction": masked_mean(clipped.float(), mask),
             "kl": masked_mean(ratio.detach() - log_ratio.detach(), mask) - 1,
         }
+
+
+def _summarize(
+    log_ratio: Numbers, ratio: Numbers, value: Numbers = None, target: Numbers = None
+) -> dict[Key, Numbers]:
+    """Return the stock loss's statistics, from tensors or arrays."""
+    steps, total = len(ratio), ratio.sum(0)
+    results: dict[Key, Numbers] = {
+        "kl_approx": log_ratio.sum() / -math.prod(ratio.shape),
+        "ESS": total * total / (ratio * ratio).sum(0) / steps,
+        "max_ratio": ratio.max(),
+        "mean_ratio": ratio.sum() / math.prod(ratio.shape),
+    }
+    if value is not None:
+        left, whole = (
+            ((x - x.sum(0) / steps) ** 2).sum(0) / steps for x in (target - value, target)
+        )
+        results["explained_variance"] = 1 - left / (whole + _FLOAT32_EPS)
+    return results

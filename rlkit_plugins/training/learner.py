@@ -1,7 +1,7 @@
 """One update step: loss, gradient, clipping and the optimiser."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
@@ -56,6 +56,7 @@ class Learner:
             "count": first.new_zeros((), dtype=torch.int64),
             "lr": first.new_full((), lr, dtype=torch.float32),
         }
+        self._change: Callable[..., Tensor]
         if optimizer == "adam":
             self._state["mean"] = torch.zeros_like(self._state["square"])
             self._change = partial(adam_change, betas=betas, eps=eps)

@@ -100,7 +100,14 @@ class KeyedTransform(Transform):
         return self._run(self.step_tensors, next_tensordict, rows)
 
     def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
-        return self._run(self.step_tensors, next_tensordict, None)
+        if self.stateful and next_tensordict.ndim != 1:
+            return self._run(self.step_tensors, next_tensordict, None)
+        for index, value, key in self._present(next_tensordict):
+            result = self._advance(index, value, None)
+            torchrl_private.set_fitting(next_tensordict, key, result)
+            if self.stateful:
+                self._latest[key] = result
+        return next_tensordict
 
     def _reset(
         self, tensordict: TensorDictBase | None, tensordict_reset: TensorDictBase

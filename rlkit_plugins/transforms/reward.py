@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torchrl.data import Composite, TensorSpec
 from torchrl.envs import FrameSkipTransform
 
+from rlkit_plugins import torchrl_private
 from rlkit_plugins.compact import TRAJECTORY_IDS
 from rlkit_plugins.functional.returns import discounted_sums
 from rlkit_plugins.functional.statistics import scale_reward
@@ -42,7 +43,11 @@ class _RewardTransform(KeyedTransform):
             reward = data.get(key, None)
             if reward is not None and data.get(raw_key, None) is None:
                 # A reward that stays in the data could be changed in place by a later transform.
-                data[raw_key] = reward if key in self.out_keys else reward.clone()
+                raw = reward if key in self.out_keys else reward.clone()
+                if isinstance(data, dict):
+                    data[raw_key] = raw
+                else:
+                    torchrl_private.set_fitting(data, raw_key, raw)
 
     def _start_raw(self, data: Tensors | TensorDictBase, like: Tensor, dims: int) -> None:
         for key, zero in zip(self._raw_keys, self._raw_zeros, strict=True):
@@ -55,6 +60,10 @@ class _RewardTransform(KeyedTransform):
     def reset_tensors(self, data: Tensors, rows: Tensor | None = None) -> None:
         self._forget(None, rows)
         self._start_raw(data, next(iter(data.values())), 1)
+
+    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
+        self._keep_raw(next_tensordict)
+        return super()._call(next_tensordict)
 
     def _write_rows(self, data: Tensors, tensordict: TensorDictBase) -> TensorDictBase:
         self._keep_raw(tensordict)

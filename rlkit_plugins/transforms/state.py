@@ -77,11 +77,12 @@ class RunningMoments(LazyState):
         self, values: Tensor, eps: float, clip: float | None, *, centre: bool, add: Tensor | None
     ) -> Tensor:
         """Count the samples ``add``, ``[n, *shape]``, and then scale ``values``, in float64."""
-        state: list[Numbers] = [self.count, self.mean, self.variance]
+        state: tuple[Numbers, Numbers, Numbers] = (self.count, self.mean, self.variance)
         exact: Numbers
         samples: Numbers
         if on_arrays := runs_on_arrays(values):
-            state, exact = [x.numpy() for x in state], values.numpy().astype(np.float64)
+            state = (state[0].numpy(), state[1].numpy(), state[2].numpy())
+            exact = values.numpy().astype(np.float64)
             samples = add if add is None else exact if add is values else add.numpy()
         else:
             exact, samples = values.double(), add if add is None else add.detach().double()
