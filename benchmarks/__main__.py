@@ -8,9 +8,9 @@ from statistics import median
 
 import torch
 
+from benchmarks.contests import microseconds
 from benchmarks.measure import Measurement, measure
-from benchmarks.parts import PART_ROWS, microseconds
-from benchmarks.rows import ROWS, Row
+from benchmarks.rows import PART_ROWS, ROWS, Row
 
 
 def run_row(row: Row, device: str, repeats: int) -> dict[str, list[Measurement]]:
@@ -70,7 +70,8 @@ def main() -> None:
     print("| work | side | steady state | ratio | first batch | peak memory |\n" + "|---" * 6 + "|")
     for name in arguments.rows or names:
         if name in PART_ROWS:
-            print("\n".join(part_lines(name, arguments.device, arguments.repeats)), flush=True)
+            for line in part_lines(name, arguments.device, arguments.repeats):
+                print(line, flush=True)
             continue
         row = ROWS[name]
         work = dataclasses.replace(row.work, batches=arguments.batches or row.work.batches)

@@ -1,9 +1,6 @@
-"""Single parts beside their nearest stock equivalents, timed in turn in one process."""
+"""Single parts beside their nearest stock equivalents."""
 
-import timeit
 from collections.abc import Callable, Iterator
-from statistics import median
-from typing import NamedTuple
 
 import cv2
 import torch
@@ -12,6 +9,7 @@ from torchrl import envs
 from torchrl.data import Bounded, Composite, Unbounded
 from torchrl.objectives import A2CLoss, ClipPPOLoss
 
+from benchmarks.contests import Contest
 from rlkit_plugins import transforms
 from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.envs import make_env
@@ -20,34 +18,6 @@ from rlkit_plugins.objectives import GAE, FusedA2CLoss, FusedPPOLoss
 from rlkit_plugins.torchrl_private import step_transform
 
 SIZES = (1, 8, 256)
-
-
-class Contest(NamedTuple):
-    """Calls that do the same work on ``items`` things. The first is ours."""
-
-    name: str
-    calls: dict[str, Callable[[], object]]
-    items: int = 1
-
-
-def microseconds(contest: Contest, device: str, repeats: int, seconds: float) -> dict[str, float]:
-    """Return each side's median time for one item."""
-
-    def time(call: Callable[[], object], count: int) -> float:
-        def run() -> None:
-            for _ in range(count):
-                call()
-            if device != "cpu":
-                torch.cuda.synchronize()
-
-        return timeit.timeit(run, number=1) / count
-
-    times: dict[str, list[float]] = {side: [] for side in contest.calls}
-    warm = {side: min(time(call, 1) for _ in range(3)) for side, call in contest.calls.items()}
-    for _ in range(repeats):
-        for side, call in contest.calls.items():
-            times[side].append(time(call, 1 + int(seconds / warm[side])))
-    return {side: 1e6 * median(values) / contest.items for side, values in times.items()}
 
 
 class _Noise(envs.EnvBase):
@@ -155,6 +125,3 @@ def losses(device: str) -> Iterator[Contest]:
                 loss = stock(model.actor, model.critic, functional=functional)
                 calls[f"{stock.__name__}(functional={functional})"] = call(loss)
             yield Contest(f"{ours.__name__}, {id}", calls)
-
-
-PART_ROWS = {"crop-resize": crop_resize, "transforms": other_transforms, "losses": losses}

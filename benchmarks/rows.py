@@ -3,7 +3,8 @@
 import os
 from dataclasses import dataclass, field
 
-from benchmarks.workloads import BREAKOUT, CARTPOLE, HALF_CHEETAH, KUNG_FU, PONG, Workload
+from benchmarks import multi_agent, parts
+from benchmarks.workloads import BREAKOUT, CARTPOLE, HALF_CHEETAH, KUNG_FU, PONG, TAG, Workload
 
 _CORES = os.cpu_count() or 1
 
@@ -67,6 +68,16 @@ ROWS = {
         ],
     ),
     "a2c-kung-fu": Row(KUNG_FU, [Side("ours", "ours.train"), _SB3_ATARI, _SIMULATOR]),
+    "dqn-tag": Row(
+        TAG,
+        [
+            Side("ours, compiled", "multi_agent.ours", [{"compile": True}]),
+            Side(
+                "stock TorchRL", "multi_agent.stock", [{"compile": True}, {"compile": False}], True
+            ),
+            Side("ours, eager", "multi_agent.ours", [{"compile": False}]),
+        ],
+    ),
     "collect-cartpole": Row(
         CARTPOLE,
         [
@@ -84,4 +95,12 @@ ROWS = {
         ],
         unit="bytes/step",
     ),
+}
+
+PART_ROWS = {
+    "crop-resize": parts.crop_resize,
+    "transforms": parts.other_transforms,
+    "losses": parts.losses,
+    "step-tag": multi_agent.step_tag,
+    "step-vmas": multi_agent.step_others,
 }

@@ -73,7 +73,7 @@ def _for_hydra(argument: str, options: list[str], presets: list[str]) -> str:
     key, equals, value = argument.partition("=")
     if not equals or not key[:1].isalpha() or key.startswith("hydra"):
         return argument
-    if key.startswith(("env.options", "network.trunk")):
+    if key.startswith(("env.options", "network.trunk", "per_group")):
         # These are the user's own, so the schema does not list them.
         return f"++{key}={_whole_number(value)}"
     known = [*options, "preset", *{option.partition(".")[0] for option in options}]

@@ -44,10 +44,10 @@ def _compiled(function: TensorFunction, fullgraph: bool) -> TensorFunction:
 
 
 def _graphed(function: TensorFunction) -> TensorFunction:
-    graphs: dict[tuple[torch.Size, ...], CudaGraphModule] = {}
+    graphs: dict[tuple, CudaGraphModule] = {}
 
     def replay(data: Tensors) -> Tensors:
-        shapes = tuple(value.shape for value in data.values())
+        shapes = tuple((key, value.shape) for key, value in data.items())
         if shapes not in graphs:
             # The lambda hides any in_keys, which would make CudaGraphModule expect a TensorDict.
             graphs[shapes] = CudaGraphModule(lambda inputs: function(inputs), warmup=3)

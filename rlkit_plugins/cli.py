@@ -6,11 +6,12 @@ import sys
 _RECIPES = {
     "ppo": "Proximal policy optimisation on any gymnasium env",
     "a2c": "Advantage actor-critic on any gymnasium env",
+    "multi-agent-dqn": "Q-learning for the groups of agents in any VMAS scenario",
 }
 
 
 def _usage() -> str:
-    commands = "\n".join(f"  {name:<8}{about}" for name, about in _RECIPES.items())
+    commands = "\n".join(f"  {name:<17}{about}" for name, about in _RECIPES.items())
     return (
         f"usage: rlkit COMMAND [key=value ...]\n\n{commands}\n\n"
         "rlkit COMMAND --help lists its presets and options."
@@ -25,4 +26,4 @@ def main() -> None:
         sys.exit(f"rlkit: there is no command {command!r}.\n\n{_usage()}")
     else:
         sys.argv = [f"rlkit {command}", *arguments]
-        importlib.import_module(f"rlkit_plugins.recipes.{command}").main()
+        importlib.import_module(f"rlkit_plugins.recipes.{command.replace('-', '_')}").main()

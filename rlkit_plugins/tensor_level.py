@@ -6,11 +6,11 @@ A tensor that has been put into such a dict is never written to again.
 """
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
 Key: TypeAlias = str | tuple[str, ...]
@@ -18,6 +18,9 @@ Tensors: TypeAlias = dict[Key, Tensor]
 
 END_FLAGS = ("done", "terminated", "truncated")
 END_OF_LIFE = "end-of-life"  # The name that TorchRL's EndOfLifeTransform uses.
+# In a group of agents, as in TorchRL's PettingZoo envs: the legal actions, and who is active.
+ACTION_MASK, ACTIVE = "action_mask", "mask"
+STEPS_TO_NEXT = "steps_to_next_obs"  # The name that TorchRL's MultiStep uses.
 SUCCESS = "is_success"  # The name that gymnasium's goal envs use in their info.
 
 
@@ -80,6 +83,31 @@ def beside(key: Key, name: str) -> Key:
 
 def leaves(tensordict: TensorDictBase) -> Tensors:
     return dict(tensordict.items(include_nested=True, leaves_only=True))
+
+
+def group_shapes(env: Any) -> dict[Key, torch.Size]:
+    """Return the batch dims, such as one for agents, that an env's groups have beyond its own."""
+    roots = (env.full_observation_spec, env.full_reward_spec, env.full_action_spec)
+    return {
+        key: spec.shape[root.ndim :]
+        for root in roots
+        for key, spec in root.items(include_nested=True)
+        if hasattr(spec, "keys") and spec.ndim > root.ndim
+    }
+
+
+def as_tensordict(
+    data: Tensors,
+    batch_size: Sequence[int],
+    device: torch.device | None,
+    groups: Mapping[Key, torch.Size],
+) -> TensorDict:
+    """Nest ``data``, giving each of ``groups`` its further batch dims."""
+    tensordict = TensorDict(data, batch_size, device=device)
+    for key, shape in groups.items():
+        if (group := tensordict.get(key, None)) is not None:
+            group.batch_size = (*batch_size, *shape)
+    return tensordict
 
 
 def with_rows(full: Any, rows: Any, values: Any) -> Any:

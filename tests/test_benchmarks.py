@@ -4,11 +4,11 @@ import dataclasses
 
 import pytest
 
-from benchmarks import ours, sb3, stock
+from benchmarks import multi_agent, ours, sb3, stock
 from benchmarks.__main__ import part_lines, table_lines
 from benchmarks.measure import Measurement
 from benchmarks.rows import ROWS
-from benchmarks.workloads import BREAKOUT, CARTPOLE, from_laps
+from benchmarks.workloads import BREAKOUT, CARTPOLE, TAG, from_laps
 
 
 @pytest.mark.parametrize(("compact", "budget"), [(False, 60_000), (True, 30_000)])
@@ -41,6 +41,12 @@ def test_each_side_reports_a_rate(run, settings):
 def test_each_side_of_a2c_reports_a_rate(run, settings):
     work = dataclasses.replace(CARTPOLE, batches=3, rollout_length=5, algorithm="a2c")
     assert run(work, "cpu", **settings).value > 0
+
+
+@pytest.mark.parametrize("run", [multi_agent.ours, multi_agent.stock])
+def test_each_side_of_dqn_reports_a_rate(run):
+    work = dataclasses.replace(TAG, batches=2, num_envs=2, rollout_length=3, epochs=2)
+    assert run(work, "cpu", compile=False).value > 0
 
 
 @pytest.mark.parametrize(("name", "count"), [("transforms", 15), ("losses", 4)])

@@ -9,13 +9,17 @@ from torchrl.envs import ExplorationType
 
 from rlkit_plugins import transforms as T
 from rlkit_plugins.collectors import RolloutCollector, expand_batch
+from rlkit_plugins.envs import FastVmasEnv
 from rlkit_plugins.objectives import GAE, FusedA2CLoss, FusedPPOLoss
-from rlkit_plugins.recipes import a2c
+from rlkit_plugins.recipes import a2c, multi_agent_dqn
 from rlkit_plugins.recipes.ppo import train
-from rlkit_plugins.training import A2CConfig, PPOConfig
+from rlkit_plugins.training import A2CConfig, DQNConfig, PPOConfig
 from tests.collectors.test_rollout import CHAINS, serial_env
 from tests.counting import ACTION_SPACES, assert_same_batch, counting_env, roll, small_model
+from tests.envs.test_vmas import assert_steps_like_vmas
+from tests.objectives.test_dqn import assert_learns_like_eager
 from tests.objectives.test_ppo import BOX, off_policy_batch
+from tests.scenarios import Hooked
 from tests.training.test_learner import assert_follows_eager, learner_for
 
 pytestmark = pytest.mark.cuda
@@ -126,3 +130,45 @@ def test_a_slow_copy_collects_whole_episodes_for_ppo_with_no_critic_on_the_gpu(t
     config.env.id, config.eval.every, config.eval.gif_steps = "CartPole-v1", 0, 0
     config.critic, config.episodes_per_batch, config.acting_rate = False, 8, 0.5
     assert train(config)["eval_return"] >= 100
+
+
+@pytest.mark.parametrize(
+    ("scenario", "compile"),
+    [
+        ("simple_tag", False),
+        ("simple_world_comm", False),
+        ("navigation", False),
+        (Hooked, False),
+        (Hooked, True),
+    ],
+)
+def test_graphed_physics_steps_like_vmas(scenario, compile):
+    assert assert_steps_like_vmas(scenario, device="cuda", compile=compile).physics == "fast"
+
+
+def test_the_physics_never_waits_for_the_gpu_and_a_seed_repeats_there():
+    envs = [FastVmasEnv("simple_tag", 8, seed=1, device="cuda") for _ in range(2)]
+    still = envs[0].full_action_spec.zero()
+    assert_same_batch(*(env.rollout(6, lambda td: td.update(still)) for env in envs))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        envs[0]._fast.step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_graphed_q_learning_follows_its_targets_like_eager(compile):
+    env = FastVmasEnv("simple_tag", 3, shape_adversary_rew=True)
+    assert_learns_like_eager(env, "cuda", compile=compile, cuda_graph=True)
+
+
+@pytest.mark.parametrize("options", [{}, {"mixer": "qmix", "prioritized": True}])
+def test_masked_agents_learn_a_race_on_the_gpu(tmp_path, options):
+    config = DQNConfig(
+        total_steps=16_000, random_steps=1000, target_every=600, device="cuda", **options
+    )
+    config.env.id, config.env.num_envs = "vmas/tests.scenarios:Race", 32
+    config.env.options, config.eval.every, config.run_dir = {"max_steps": 10}, 0, str(tmp_path)
+    assert multi_agent_dqn.train(config)["eval_return"] > 1.5
+    assert (tmp_path / "policy.gif").exists()

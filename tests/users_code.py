@@ -12,6 +12,8 @@ OBSERVATIONS = {
     "discrete": spaces.Discrete(4, start=-1),
     "multi_discrete": spaces.MultiDiscrete([2, 5], start=[1, 0]),
     "multi_binary": spaces.MultiBinary([2, 2]),
+    "two_cameras": spaces.Box(0, 255, (16, 16, 6), np.uint8),
+    "odd_names": spaces.Dict(_x=spaces.Box(0, 1), is_init=spaces.Box(0, 1)),
     "grey": spaces.Box(0, 255, (40, 36), np.uint8),
     "float_image": spaces.Box(0, 1, (40, 36, 3), np.float64),
 }
@@ -30,6 +32,7 @@ ACTIONS = {
     ),
     "multi_binary": (spaces.MultiBinary(3), [1, 0, 1]),
     "box": (spaces.Box(-1, 1, (2, 2), np.float64), [[1, -1], [-1, 1]]),
+    "vector": (spaces.Box(-1, 1, (2,)), [1, -1]),
     "scalar": (spaces.Box(-1, 1, ()), 1),
     "integer_box": (spaces.Box(-2, 2, (2,), np.int32), [-1, 2]),
 }

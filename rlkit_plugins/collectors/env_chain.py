@@ -7,7 +7,16 @@ from torchrl.data import NonTensor
 from torchrl.envs import EnvBase, Transform, TransformedEnv
 
 from rlkit_plugins import torchrl_private
-from rlkit_plugins.tensor_level import END_FLAGS, TensorEnv, Tensors, leaves, offers, with_rows
+from rlkit_plugins.tensor_level import (
+    END_FLAGS,
+    TensorEnv,
+    Tensors,
+    as_tensordict,
+    group_shapes,
+    leaves,
+    offers,
+    with_rows,
+)
 
 
 def _unwrap(env: EnvBase) -> tuple[EnvBase, list[Transform]]:
@@ -47,10 +56,11 @@ class _ForeignTransform:
 
     def __init__(self, transform: Transform, env: EnvBase) -> None:
         self._transform, self._batch_size, self._device = transform, env.batch_size, env.device
+        self._groups = group_shapes(env)
         self._latest: Tensors = {}
 
     def _wrap(self, data: Tensors) -> TensorDict:
-        return TensorDict(data, self._batch_size, device=self._device)
+        return as_tensordict(data, self._batch_size, self._device, self._groups)
 
     def invert(self, data: Tensors) -> Tensors:
         return leaves(self._transform.inv(self._wrap(data)))

@@ -14,7 +14,17 @@ from rlkit_plugins.collectors.env_chain import EnvChain, bare_host_env, has_tens
 from rlkit_plugins.compact import NextAt
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.host_arrays import flagged_rows, stack_steps
-from rlkit_plugins.tensor_level import END_FLAGS, Key, Tensors, as_path, in_next, upload, with_rows
+from rlkit_plugins.tensor_level import (
+    END_FLAGS,
+    Key,
+    Tensors,
+    as_path,
+    as_tensordict,
+    group_shapes,
+    in_next,
+    upload,
+    with_rows,
+)
 
 Rollout = tuple[TensorDictBase, NextAt]
 """A batch without the compact keys under ``"next"``, and the way to look those up."""
@@ -55,6 +65,8 @@ class TensorRoute:
         self._actor, self._device, self._compact_keys = actor, device, compact_keys
         self._env_device, self._batch_size = env.device, env.batch_size
         self._action_keys, self._observation_keys = env.action_keys, env.observation_keys
+        self._groups = group_shapes(env)
+        self._groups |= {in_next(key): shape for key, shape in self._groups.items()}
         self._data: Tensors = {}
         self._chain, self._host = EnvChain(env), bare_host_env(env)
 
@@ -103,7 +115,9 @@ class TensorRoute:
         columns = {key: stack(acted_steps, key) for key in acted_steps[0] if key not in END_FLAGS}
         columns.update({in_next(key): stack(outcomes, key) for key in kept})
         columns.update({key: torch.zeros_like(columns["next", "done"]) for key in END_FLAGS})
-        batch = TensorDict(columns, (*self._batch_size, len(outcomes)), device=self._device)
+        batch = as_tensordict(
+            columns, (*self._batch_size, len(outcomes)), self._device, self._groups
+        )
 
         def next_at(env: Tensor, time: Tensor) -> Tensors:
             ends = list(zip(env.tolist(), time.tolist(), strict=True))

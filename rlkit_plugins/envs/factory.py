@@ -17,9 +17,11 @@ from gymnasium.envs.registration import EnvSpec
 from rlkit_plugins.envs.action_repeat import ActionRepeat
 from rlkit_plugins.envs.atari import AtariEnv, import_ale
 from rlkit_plugins.envs.gym_vector import GymVectorEnv
-from rlkit_plugins.envs.simulator import SimulatorEnv
+from rlkit_plugins.envs.tensor_env import TensorLevelEnv
+from rlkit_plugins.envs.vmas.env import FastVmasEnv
 from rlkit_plugins.errors import UsageError
 
+VMAS_PREFIX = "vmas/"
 _ATARI_OPTIONS = frozenset(inspect.signature(AtariEnv.__init__).parameters)
 
 
@@ -32,13 +34,14 @@ def make_env(
     info_keys: Sequence[str] = (),
     device: torch.device | str | None = None,
     **options: Any,
-) -> SimulatorEnv:
+) -> TensorLevelEnv:
     """Return ``num_envs`` copies of the env that gymnasium knows as ``id``.
 
     ``module:Name-v0`` imports ``module`` first. An Atari id gives an ``AtariEnv``, with
     ``options`` on top of the id's own settings. Any other id, and an Atari one with ``wrappers``
     or settings that only the single-game emulator has, gives a ``GymVectorEnv``; then ``options``
-    are the env's own arguments.
+    are the env's own arguments. ``vmas/simple_tag`` and ``vmas/module:Class`` give a
+    ``FastVmasEnv``.
 
     Args:
         wrappers: applied to each env, first to last.
@@ -50,6 +53,12 @@ def make_env(
         raise UsageError(
             f"num_envs={num_envs} and action_repeat={action_repeat} must be at least 1."
         )
+    if id.startswith(VMAS_PREFIX):
+        if wrappers or action_repeat > 1:
+            raise UsageError(
+                f"{id} is not a gymnasium env, so it takes no wrappers or action_repeat."
+            )
+        return FastVmasEnv(id.removeprefix(VMAS_PREFIX), num_envs, device=device, **options)
     spec = find_spec(id)
     if not wrappers and runs_on_atari_env(spec, options):
         settings = {**spec.kwargs, **options}
@@ -101,6 +110,8 @@ def runs_on_atari_env(spec: EnvSpec, options: dict[str, Any]) -> bool:
 
 def find_spec(id: str) -> EnvSpec:
     """Look ``id`` up in gymnasium's registry."""
+    if id.startswith(VMAS_PREFIX):
+        raise UsageError(f"{id} has several agents. Train it with rlkit multi-agent-dqn.")
     module, _, name = id.rpartition(":")
     if module:
         try:

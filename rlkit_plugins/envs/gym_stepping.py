@@ -33,8 +33,8 @@ class DirectStepper:
         return self._codec.convert(observations, listed=True), reward, terminated, truncated
 
     def reported(self, key: str) -> Any:
-        """Return each env's number under ``key`` in its latest step's info, or NaN."""
-        return [info.get(key, np.nan) for info in self._infos]
+        """Return each env's least number under ``key`` in its latest info, or NaN."""
+        return [np.min(info[key]) if key in info else np.nan for info in self._infos]
 
     def render(self) -> Any:
         return self._envs[0].render()
@@ -88,7 +88,10 @@ class MaskedStepper:
 
     def reported(self, key: str) -> Any:
         def column(info: dict[str, Any]) -> np.ndarray:
-            return np.where(info.get(f"_{key}", True), info.get(key, np.nan), np.nan)
+            if key not in info:
+                return np.array(np.nan)
+            least = np.reshape(info[key], (len(self._held), -1)).min(1)
+            return np.where(info.get(f"_{key}", True), least, np.nan)
 
         # For an env that has just reset itself, the step's own info has moved.
         return np.where(self._held, column(self._info.get("final_info", {})), column(self._info))

@@ -16,7 +16,7 @@ from rlkit_plugins.tensor_level import END_FLAGS, Key
 _RESERVED = {
     *END_FLAGS,
     *("action", "action_log_prob", "reward", "raw_reward", "next", "collector"),
-    *("state_value", "advantage", "value_target"),
+    *("state_value", "advantage", "value_target", "is_init"),
 }
 
 
@@ -66,6 +66,8 @@ def _key(path: tuple[Any, ...], space: Space) -> Key:
         is_image = space.dtype == np.uint8 and len(shape) == 3 and shape[-1] in (1, 3, 4)
         return "pixels" if is_image else "observation"
     names = tuple(f"observation_{name}" if isinstance(name, int) else name for name in path)
+    # TorchRL takes a name that starts with an underscore for a private one, and drops it.
+    names = tuple(f"observation{name}" if name.startswith("_") else name for name in names)
     if names[0] in _RESERVED:
         names = (f"observation_{names[0]}", *names[1:])
     return names[0] if len(names) == 1 else names

@@ -18,6 +18,8 @@ Rule = tuple[str, Callable[[Any], bool]]
 POSITIVE: Rule = ("positive", lambda x: 0 < x < math.inf)
 NOT_NEGATIVE: Rule = ("zero or more", lambda x: 0 <= x < math.inf)
 FRACTION: Rule = ("from 0 to 1", lambda x: 0 <= x <= 1)
+RATE: Rule = ("above 0 and at most 1", lambda x: 0 < x <= 1)
+WIDTHS: Rule = ("positive", lambda sizes: all(n > 0 for n in sizes))
 
 
 def one_of(*choices: object) -> Rule:
@@ -32,18 +34,23 @@ def option(default: Any, help: str, rule: Rule | None = None) -> Any:
 
 
 @dataclass
-class EnvConfig:
-    id: Open[str] = option(None, "a gymnasium id, or module:Name-v0 for your own")
+class SimulatorConfig:
+    id: Open[str] = option(None, "the env's id")
     num_envs: Open[int] = option(None, "copies that step together", POSITIVE)
     options: dict[str, Any] = option({}, "the env's own arguments")
+    watch: bool = option(False, "show the first env in a window while it trains")
+    reward_scale: float = option(1.0, "multiplies the reward that the learner sees", POSITIVE)
+
+
+@dataclass
+class EnvConfig(SimulatorConfig):
+    id: Open[str] = option(None, "a gymnasium id, or module:Name-v0 for your own")
     wrappers: list[Any] = option([], "gymnasium wrappers: [{_target_: module.Class, ...}]")
     transforms: list[Any] = option([], "TorchRL transforms, in the same form; they come first")
     action_repeat: int = option(1, "simulator steps for each action", POSITIVE)
-    watch: bool = option(False, "show the first env in a window while it trains")
     images: Open[list[str]] = option(None, "the observations that are images")
     normalize_observation: Open[bool] = option(None, "running mean and deviation of vectors")
     normalize_reward: Open[bool] = option(None, "divide by the deviation of the return")
-    reward_scale: float = option(1.0, "multiplies the reward that the learner sees", POSITIVE)
     reward_clip: Open[float] = option(None, "limit on that reward; 0 is none", NOT_NEGATIVE)
     crop: list[int] = option([0, 0, 0, 0], "pixels off the top, bottom, left, right")
     image_size: list[int] = option([84, 84], "height and width after the crop")
@@ -56,9 +63,7 @@ class EnvConfig:
 class NetworkConfig:
     trunk: Any = option(None, "your own, as {_target_: module.Class, ...}; ours if null")
     inputs: Open[list[str]] = option(None, "the observations that it sees")
-    hidden: Open[list[int]] = option(
-        None, "widths of the linear layers", ("positive", lambda sizes: all(n > 0 for n in sizes))
-    )
+    hidden: Open[list[int]] = option(None, "widths of the linear layers", WIDTHS)
     activation: str = option("tanh", "for vector observations", one_of("tanh", "relu"))
     shared: Open[bool] = option(None, "one trunk for actor and critic")
     log_std: float = option(0.0, "initial log deviation of continuous actions")
@@ -93,8 +98,7 @@ class EvalConfig:
 
 @dataclass
 class RunConfig:
-    env: EnvConfig = field(default_factory=EnvConfig)
-    network: NetworkConfig = field(default_factory=NetworkConfig)
+    env: SimulatorConfig = field(default_factory=SimulatorConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
     total_steps: Open[int] = option(None, "env steps, rounded up to whole batches", POSITIVE)
     total_batches: int | None = option(None, "also stop after this many; off if null", POSITIVE)
@@ -106,20 +110,27 @@ class RunConfig:
     run_dir: Open[str] = option(None, "the run folder; a new one under runs/ if null")
     init_from: str | None = option(None, "a run or checkpoint whose policy to start from")
     checkpoint_seconds: float = option(300.0, "time between checkpoints", POSITIVE)
+    checkpoint_steps: int = option(0, "also steps between checkpoints; never if 0", NOT_NEGATIVE)
     log_steps: Open[int] = option(None, "the fewest steps in a row of metrics.csv", POSITIVE)
     curves_seconds: float = option(60.0, "time between redrawing curves.png", POSITIVE)
     device: str = option("auto", "auto, cpu, cuda or cuda:N")
     compile: bool | str = option("auto", "compile the update", one_of("auto", True, False))
-    precision: str = option("auto", "of convolutional trunks", one_of("auto", "fp32", "bf16"))
     threads: Open[int] = option(None, "torch threads for updates", POSITIVE)
-    acting_threads: Open[int] = option(None, "torch threads while collecting", POSITIVE)
     gamma: float = option(0.99, "discount", FRACTION)
+
+    def network_options(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """Pick from a saved config the options that make its weights the function they are."""
+        return {}
 
 
 @dataclass
 class OnPolicyConfig(RunConfig):
     """What PPO and A2C share."""
 
+    env: EnvConfig = field(default_factory=EnvConfig)
+    network: NetworkConfig = field(default_factory=NetworkConfig)
+    precision: str = option("auto", "of convolutional trunks", one_of("auto", "fp32", "bf16"))
+    acting_threads: Open[int] = option(None, "torch threads while collecting", POSITIVE)
     rollout_length: Open[int] = option(None, "steps of each env in a batch", POSITIVE)
     episodes_per_batch: int | None = option(None, "whole episodes instead; off if null", POSITIVE)
     returns: Open[str] = option(
@@ -136,6 +147,9 @@ class OnPolicyConfig(RunConfig):
     value_loss: str = option("l2", "smooth_l1 is Huber", one_of("l2", "l1", "smooth_l1"))
     normalize_advantage: Open[bool] = option(None, "within each update")
     max_grad_norm: float | None = option(0.5, "clips the gradient; off if null", POSITIVE)
+
+    def network_options(self, saved: dict[str, Any]) -> dict[str, Any]:
+        return {f"network.{k}": x for k, x in saved.get("network", {}).items() if k != "log_std"}
 
     @property
     def has_critic(self) -> bool:
@@ -171,7 +185,7 @@ class PPOConfig(OnPolicyConfig):
     acting_rate: float = option(
         1.0,
         "below 1, a slow copy acts, and moves this far to the learner after each batch",
-        ("above 0 and at most 1", lambda x: 0 < x <= 1),
+        RATE,
     )
 
     @property

@@ -10,6 +10,9 @@ _PANELS = {
     "success_rate": "success rate",
     "entropy": "policy entropy",
     "loss_critic": "value loss",
+    "eval_vs_random": "return against random opponents",
+    "loss": "TD loss",
+    "value": "mean action value",
     "kl": "KL from the acting policy",
     "episode_length": "episode length",
     "grad_norm": "gradient norm",
@@ -42,15 +45,27 @@ def draw_curves(metrics: Path, image: Path, title: str) -> None:
     figure = Figure(figsize=(10, 6.5))
     figure.subplots_adjust(0.08, 0.08, 0.98, 0.89, wspace=0.2, hspace=0.25)
     figure.suptitle(title, parse_math=False)
+    # A figure that each group of agents has is in the columns NAME/GROUP.
+    header = list(rows[0])
+    columns = {name: [c for c in header if c.partition("/")[0] == name] for name in _PANELS}
     # The return always has the first panel, and the next three that have data fill the rest.
-    names = [name for name in _PANELS if name == "episode_return" or column(name).size]
+    names = [n for n in _PANELS if n == "episode_return" or any(column(c).size for c in columns[n])]
     for axes, name in zip(figure.subplots(2, 2, sharex=True).flat, names, strict=False):
-        steps, values = column(name)
-        axes.plot(steps, values, ".", color="C0", alpha=0.3, markersize=3)
-        axes.plot(steps, moving_average(values, _SMOOTHING), color="C0", label="training")
-        if name in _EVALUATED:
-            axes.plot(*column(_EVALUATED[name]), "o", color="C1", label="evaluation")
-            axes.legend(loc="lower right")
+        for index, own in enumerate(columns[name]):
+            group, colour = own.partition("/")[2], f"C{index}"
+            steps, values = column(own)
+            if name.startswith("eval"):
+                axes.plot(steps, values, "o-", color=colour, label=group)
+                continue
+            axes.plot(steps, values, ".", color=colour, alpha=0.3, markersize=3)
+            axes.plot(
+                steps, moving_average(values, _SMOOTHING), color=colour, label=group or "training"
+            )
+            if name in _EVALUATED:
+                style = {"color": colour} if group else {"color": "C1", "label": "evaluation"}
+                axes.plot(*column(own.replace(name, _EVALUATED[name], 1)), "o", **style)
+        if name in _EVALUATED or len(columns[name]) > 1:
+            axes.legend(loc="best" if len(columns[name]) > 1 else "lower right")
         axes.set_title(_PANELS[name])
         axes.grid(alpha=0.3)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

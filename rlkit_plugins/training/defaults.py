@@ -1,61 +1,20 @@
-"""Turns every open choice of a config into a value, from the env's spaces and the machine."""
+"""Turns every open choice of a config into a value, from the env and the machine."""
 
 import copy
 import math
-from typing import Any, TypeVar
-
-import torch
+from typing import TypeVar
 
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.training.checkpoints import find_checkpoint, read_metadata
-from rlkit_plugins.training.config import A2CConfig, OnPolicyConfig, check_ranges, walk
-from rlkit_plugins.training.env_assembly import (
-    build_users_env,
-    has_vector_emulator,
-    is_atari,
-    is_image,
-    key_name,
-    keys_named,
-    observed_keys,
-)
+from rlkit_plugins.training.checkpoints import find_checkpoint
+from rlkit_plugins.training.config import OnPolicyConfig, check_ranges
 from rlkit_plugins.training.folder import choose_run_dir
-from rlkit_plugins.training.machine import choose_device, fill_from_machine
+from rlkit_plugins.training.machine import choose_device
+from rlkit_plugins.training.multi_agent.assembly import fill_multi_agent
+from rlkit_plugins.training.multi_agent.config import DQNConfig
+from rlkit_plugins.training.on_policy_defaults import fill_on_policy
 from rlkit_plugins.training.process import set_up_process
 
-Config = TypeVar("Config", bound=OnPolicyConfig)
-
-_KINDS = ("discrete", "continuous", "images", "atari")
-_BOTH: dict[str, tuple[Any, ...]] = {
-    "env.normalize_observation": (False, True, True, False),
-    "env.normalize_reward": (True, True, True, False),
-    "env.reward_clip": (0.0, 0.0, 0.0, 1.0),
-    "network.hidden": ([64, 64], [64, 64], [512], [512]),
-    "network.shared": (False, False, True, True),
-    "total_steps": (500_000, 1_000_000, 10_000_000, 10_000_000),
-}
-_PPO: dict[str, Any] = {
-    "env.num_envs": 8,
-    "rollout_length": (128, 256, 128, 128),
-    "epochs": (4, 10, 4, 4),
-    "minibatch_size": 256,
-    "returns": "gae",
-    "optimizer": "adam",
-    "lr": (1e-3, 6e-4, 2.5e-4, 2.5e-4),
-    "clip": (0.2, 0.2, 0.1, 0.1),
-    "entropy_coeff": (0.01, 0.0, 0.01, 0.01),
-    "normalize_advantage": True,
-    "log_steps": 1,
-}
-_A2C: dict[str, Any] = {
-    "env.num_envs": 16,
-    "rollout_length": (8, 8, 5, 5),
-    "returns": "n_step",
-    "optimizer": "rmsprop",
-    "lr": 7e-4,
-    "entropy_coeff": (0.001, 0.0, 0.01, 0.01),
-    "normalize_advantage": False,
-    "log_steps": 2000,
-}
+Config = TypeVar("Config", bound=OnPolicyConfig | DQNConfig)
 
 
 def prepare(config: Config) -> Config:
@@ -71,69 +30,13 @@ def prepare(config: Config) -> Config:
     config.run_dir = str(choose_run_dir(config.run_dir, config.env.id, config.seed))
     if config.init_from is not None:
         config.init_from = str(find_checkpoint(config.init_from))
-    _fill_for_kind(config, _fill_from_env(config))
-    batches = config.total_steps / (config.env.num_envs * config.rollout_length)
-    fill_from_machine(
-        config, min(batches, config.total_batches or batches) * config.updates_per_batch
-    )
-    set_up_process(config.seed, config.threads)
-    return config
-
-
-def _fill_from_env(config: OnPolicyConfig) -> str:
-    """Fill in what the network sees, and return the kind of env."""
-    env, network = config.env, config.network
-    if has_vector_emulator(env):
-        emulator = {"noop_max": 30, "fire_reset": True, "maxpool": True, "life_loss": True}
-        # The emulator's threads resize for free, but a crop is given in the screen's own pixels.
-        size = {} if any(env.crop) or env.transforms else {"size": list(env.image_size)}
-        grey = env.grayscale and not env.transforms
-        env.options = {**emulator, "grayscale": grey, **size, **env.options}
-    probe = build_users_env(env, 1)
-    specs = probe.observation_spec_unbatched
-    if network.inputs is None:
-        network.inputs = [key_name(key) for key in observed_keys(probe)]
-    if not (inputs := keys_named(probe, network.inputs, "network.inputs")):
-        raise UsageError("network.inputs must name at least one observation.")
-    if env.images is None:
-        images = [key for key in inputs if is_image(specs[key])]
-        if config.init_from and "images" not in read_metadata(config.init_from)["config"]["env"]:
-            # In a checkpoint with no such option, only these were images.
-            images = [k for k in images if specs[k].dtype == torch.uint8 and specs[k].ndim == 3]
-        env.images = [key_name(key) for key in images]
-    continuous = probe.action_spec.dtype.is_floating_point
-    probe.close()
-    if env.images:
-        return "atari" if is_atari(env) else "images"
-    return "continuous" if continuous else "discrete"
-
-
-def _fill_for_kind(config: OnPolicyConfig, kind: str) -> None:
-    if not config.has_critic:
-        config.returns = config.returns or "monte_carlo"
-        if config.returns != "monte_carlo" or config.episodes_per_batch is None:
-            raise UsageError(
-                "With critic=false nothing can stand in for the rest of an episode. "
-                "Set episodes_per_batch, and returns=monte_carlo."
-            )
-    if not config.has_fixed_shapes:
-        if config.compile is True:
-            raise UsageError(
-                "Whole episodes give every update another size, so compile=true would compile "
-                "each anew. Use compile=false, or with PPO set minibatches."
-            )
-        config.compile = False
-    if config.n_steps is not None:
-        config.returns = config.returns or "n_step"
-    defaults = _BOTH | (_A2C if isinstance(config, A2CConfig) else _PPO)
-    for name, owner, item in walk(config):
-        if name in defaults and getattr(owner, item.name) is None:
-            value = defaults[name]
-            chosen = value[_KINDS.index(kind)] if isinstance(value, tuple) else value
-            setattr(owner, item.name, copy.copy(chosen))
-    if config.returns == "n_step" and config.n_steps is None:
-        config.n_steps = config.rollout_length
+    if isinstance(config, DQNConfig):
+        fill_multi_agent(config)
+    else:
+        fill_on_policy(config)
     if config.eval.every is None:
         config.eval.every = math.ceil(config.total_steps / 10)
     if config.target_return is not None and not config.eval.every:
         raise UsageError("target_return is checked at evaluations, so eval.every must not be 0.")
+    set_up_process(config.seed, config.threads)
+    return config

@@ -1,5 +1,6 @@
 """Builds the env that a config describes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -13,7 +14,7 @@ from rlkit_plugins.errors import UsageError
 from rlkit_plugins.seeding import derive_seeds
 from rlkit_plugins.tensor_level import END_OF_LIFE, SUCCESS, Key, as_path
 from rlkit_plugins.training import named
-from rlkit_plugins.training.config import EnvConfig, RunConfig
+from rlkit_plugins.training.config import EnvConfig, OnPolicyConfig
 from rlkit_plugins.transforms import (
     CropResize,
     FrameStack,
@@ -66,15 +67,26 @@ def is_image(spec: TensorSpec) -> bool:
     sides = sorted(spec.shape)
     if spec.dtype == torch.uint8 and len(sides) == 3:
         return True
-    grid = len(sides) == 2 or (len(sides) == 3 and sides[0] <= 4)
+    grid = len(sides) == 2 or (len(sides) == 3 and sides[0] < _SMALLEST_IMAGE_SIDE)
     numeric = spec.dtype == torch.uint8 or spec.dtype.is_floating_point
-    return grid and numeric and sides[-2] >= _SMALLEST_IMAGE_SIDE
+    return grid and numeric and _is_large(sides)
+
+
+def _is_large(shape: Sequence[int]) -> bool:
+    return sum(side >= _SMALLEST_IMAGE_SIDE for side in shape) >= 2
 
 
 def build_users_env(config: EnvConfig, num_envs: int, **options: Any) -> TransformedEnv:
     """Return the simulator with the user's own wrappers and transforms, and none of ours."""
-    wrappers = [named.factory(entry, "env.wrappers", positional=1) for entry in config.wrappers]
-    transforms = [named.factory(entry, "env.transforms") for entry in config.transforms]
+    wrappers = [named.factory(entry, "env.wrappers", wraps=True) for entry in config.wrappers]
+    transforms = [
+        named.factory(entry, "env.transforms", reduce_batch_dims=True)
+        for entry in config.transforms
+    ]
+    if any(part.keywords.get("reduce_batch_dims") is False for part in transforms):
+        raise UsageError(
+            "Statistics for each env apart cannot be evaluated. Leave out reduce_batch_dims."
+        )
     for part in (*wrappers, *transforms):
         if part.func in _INEXACT:
             raise UsageError(f"{part.func.__name__} {_INEXACT[part.func]}.")
@@ -95,10 +107,18 @@ def build_users_env(config: EnvConfig, num_envs: int, **options: Any) -> Transfo
         info_keys=[SUCCESS],
         **{**config.options, **options},
     )
+    if gym.wrappers.FrameStackObservation in (part.func for part in wrappers) and any(
+        _is_large(spec.shape[1:]) for spec in base.observation_spec_unbatched.values(True, True)
+    ):
+        raise UsageError(
+            "FrameStackObservation would have frames taken for colours. Use env.frames."
+        )
     return TransformedEnv(base, Compose(*chain))
 
 
-def build_env(config: RunConfig, num_envs: int | None = None, **options: Any) -> TransformedEnv:
+def build_env(
+    config: OnPolicyConfig, num_envs: int | None = None, **options: Any
+) -> TransformedEnv:
     """Return the seeded env with its transforms. ``options`` override ``config.env.options``.
 
     Only the training env, the one built without ``num_envs``, is shown by ``env.watch``.
@@ -133,7 +153,7 @@ def _image_chain(config: EnvConfig, key: Key, spec: TensorSpec) -> list[Transfor
     if len(shape) == 2:
         chain.append(UnsqueezeTransform(-1, in_keys=[key]))
         shape = (*shape, 1)
-    channels_first = shape[-1] > 4
+    channels_first = shape[-1] > 4 and shape[0] < shape[-1]
     colour = shape[0 if channels_first else -1] == 3
     return [
         *chain,
@@ -146,3 +166,12 @@ def _image_chain(config: EnvConfig, key: Key, spec: TensorSpec) -> list[Transfor
         ),
         FrameStack(config.frames, config.frame_padding, in_keys=[key]),
     ]
+
+
+def evaluation_options(config: OnPolicyConfig) -> dict[str, Any]:
+    """Return how the evaluation env differs from the training one."""
+    if has_vector_emulator(config.env):
+        return {"noop_max": config.env.options.get("noop_max") or 30}
+    # A greedy policy can stay in an episode for ever.
+    limit = config.env.options.get("max_episode_steps", find_spec(config.env.id).max_episode_steps)
+    return {} if limit or is_atari(config.env) else {"max_episode_steps": config.eval.max_steps}

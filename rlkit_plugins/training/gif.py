@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,14 @@ from PIL import Image
 from torchrl.envs import TransformedEnv
 
 from rlkit_plugins.envs import make_env
-from rlkit_plugins.training.config import RunConfig
-from rlkit_plugins.training.env_assembly import build_env, has_vector_emulator, is_atari
-from rlkit_plugins.training.evaluation import evaluation_options, own_random_stream, playing
+from rlkit_plugins.training.config import OnPolicyConfig
+from rlkit_plugins.training.env_assembly import (
+    build_env,
+    evaluation_options,
+    has_vector_emulator,
+    is_atari,
+)
+from rlkit_plugins.training.playing import own_random_stream, playing
 from rlkit_plugins.training.transform_state import TransformState
 
 _MOST_FRAMES_A_SECOND = 20
@@ -22,29 +27,31 @@ _LONGEST_SIDE = 420
 
 
 def write_gif(
-    path: Path, config: RunConfig, training_env: TransformedEnv, policy: Any, seed: int
-) -> bool:
-    """Write the GIF at the env's own speed. Returns False if the env has no picture to give."""
+    path: Path, config: OnPolicyConfig, training_env: TransformedEnv, policy: Any, seed: int
+) -> None:
+    """Write the GIF at the env's own speed, if the env has a picture to give."""
     if has_vector_emulator(config.env):
         steps_a_second = 60 / config.env.options.get("frameskip", 4)
     else:
         metadata = training_env.base_env.vector_env.metadata
         if "rgb_array" not in metadata.get("render_modes", ()):
-            return False
+            return
         steps_a_second = metadata.get("render_fps") or _MOST_FRAMES_A_SECOND
     steps_a_second /= config.env.action_repeat
     stride = math.ceil(steps_a_second / _MOST_FRAMES_A_SECOND)
-    images = [_image(frame) for frame in _play(config, training_env, policy, seed, stride)]
-    duration = 1000 * stride / steps_a_second
+    save_gif(path, _play(config, training_env, policy, seed, stride), steps_a_second / stride)
+
+
+def save_gif(path: Path, frames: Iterable[np.ndarray], frames_a_second: float) -> None:
+    images, duration = [_image(frame) for frame in frames], 1000 / frames_a_second
     path.parent.mkdir(exist_ok=True)
     images[0].save(
         path, save_all=True, append_images=images[1:], duration=duration, loop=0, optimize=False
     )
-    return True
 
 
 def _play(
-    config: RunConfig, training_env: TransformedEnv, policy: Any, seed: int, stride: int
+    config: OnPolicyConfig, training_env: TransformedEnv, policy: Any, seed: int, stride: int
 ) -> Iterator[np.ndarray]:
     twin, options = has_vector_emulator(config.env), evaluation_options(config)
     with ExitStack() as stack:

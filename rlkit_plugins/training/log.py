@@ -1,11 +1,11 @@
 """Turns batches into rows of ``metrics.csv``, and scores into announcements."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from tensordict import TensorDictBase
 
-from rlkit_plugins.training.scores import Episode, Scorekeeper, mean
+from rlkit_plugins.training.scores import Episode, Scorekeeper, column_name, mean
 
 _RECENT_EPISODES = 32
 
@@ -18,14 +18,15 @@ class Log:
         steps: the steps that no row covers yet.
     """
 
-    def __init__(self) -> None:
-        self._scorekeeper = Scorekeeper()
+    def __init__(self, groups: Sequence[str]) -> None:
+        self._scorekeeper = Scorekeeper(groups)
+        self._returns = [column_name("episode_return", group, groups) for group in groups or [""]]
         self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._ended: list[Episode] = []
-        self._stats: list[Mapping[str, float]] = []
+        self._stats: list[Mapping[str, float | None]] = []
         self.episodes = self.steps = 0
 
-    def add(self, batch: TensorDictBase, stats: Mapping[str, float]) -> None:
+    def add(self, batch: TensorDictBase, stats: Mapping[str, float | None]) -> None:
         ended = self._scorekeeper.update(batch)
         self._recent.extend(episode.score for episode in ended)
         self._ended += ended
@@ -42,18 +43,18 @@ class Log:
         """The recent return, once enough episodes stand behind it."""
         return self.recent_return if len(self._recent) == _RECENT_EPISODES else None
 
-    def take_row(self, evaluated: list[Episode]) -> dict[str, float | None]:
-        """Return the means since the last row, beside those of an evaluation."""
+    def take_row(self) -> dict[str, float | None]:
+        """Return the means since the last row."""
         ended, stats = self._ended, self._stats
         self._ended, self._stats, self.steps = [], [], 0
         return {
             "episodes": len(ended),
-            "episode_return": mean(episode.score for episode in ended),
+            **{
+                name: mean(x.group_scores[i] for x in ended) for i, name in enumerate(self._returns)
+            },
             "episode_length": mean(episode.length for episode in ended),
-            "eval_return": mean(episode.score for episode in evaluated),
             **{name: mean(batch.get(name) for batch in stats) for name in stats[0]},
             "success_rate": mean(episode.success for episode in ended),
-            "eval_success_rate": mean(episode.success for episode in evaluated),
         }
 
 
@@ -72,3 +73,8 @@ class Milestones:
             self.steps[name] = step
             lines.append(f"Milestone {name} passed at {step:,} steps: {what} is {score:.1f}")
         return lines
+
+
+def crossed(every: int, before: int, after: int) -> bool:
+    """Whether a count has passed a multiple of ``every``. With 0 it never has."""
+    return every > 0 and after // every > before // every

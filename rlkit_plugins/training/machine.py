@@ -6,13 +6,13 @@ import torch
 
 from rlkit_plugins.capture import has_compiler
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.training.config import RunConfig
+from rlkit_plugins.training.config import OnPolicyConfig, RunConfig
 
 # Compiling takes about as long as it saves over this many updates.
 _UPDATES_TO_REPAY_COMPILING = 20_000
 
 
-def fill_from_machine(config: RunConfig, updates: float) -> None:
+def fill_from_machine(config: OnPolicyConfig, updates: float) -> None:
     cuda, pixels = config.device != "cpu", bool(config.env.images)
     if config.threads is None:
         # Small networks are bound by Python, and more threads only get in each other's way.
@@ -28,11 +28,16 @@ def fill_from_machine(config: RunConfig, updates: float) -> None:
         raise UsageError(
             "precision=bf16 applies to convolutional trunks, and this env has no images."
         )
-    can_compile = has_compiler() and (not cuda or importlib.util.find_spec("triton") is not None)
+    # Convolutions on a CPU run in the same library either way.
+    choose_compile(config, updates if cuda or not pixels else 0)
+
+
+def choose_compile(config: RunConfig, updates: float) -> None:
+    """Settle ``compile`` for a run that makes this many updates that it would speed up."""
+    has_triton = importlib.util.find_spec("triton") is not None
+    can_compile = has_compiler() and (config.device == "cpu" or has_triton)
     if config.compile == "auto":
-        # Convolutions on a CPU run in the same library either way.
-        pays = updates >= _UPDATES_TO_REPAY_COMPILING and (cuda or not pixels)
-        config.compile = can_compile and pays
+        config.compile = can_compile and updates >= _UPDATES_TO_REPAY_COMPILING
     elif config.compile and not can_compile:
         raise UsageError(
             "compile=true needs a C++ compiler, and Triton on a GPU. Use compile=false."

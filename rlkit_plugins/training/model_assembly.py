@@ -11,7 +11,7 @@ from rlkit_plugins.errors import UsageError
 from rlkit_plugins.modules import MLP, ActorCritic, ConvTrunk, JoinedTrunk, VectorTrunk
 from rlkit_plugins.tensor_level import Key, as_path
 from rlkit_plugins.training import named
-from rlkit_plugins.training.config import OnPolicyConfig, RunConfig
+from rlkit_plugins.training.config import OnPolicyConfig
 from rlkit_plugins.training.env_assembly import key_name, keys_named
 from rlkit_plugins.transforms import CropResize
 
@@ -39,7 +39,9 @@ def build_model(config: OnPolicyConfig, env: TransformedEnv) -> ActorCritic:
     ).to(config.device)
 
 
-def _our_trunk(config: RunConfig, env: TransformedEnv, keys: list[Key]) -> tuple[nn.Module, int]:
+def _our_trunk(
+    config: OnPolicyConfig, env: TransformedEnv, keys: list[Key]
+) -> tuple[nn.Module, int]:
     network = config.network
     specs = [env.observation_spec_unbatched[key] for key in keys]
     images = [key for key in keys if key_name(key) in config.env.images]
@@ -61,7 +63,9 @@ def _our_trunk(config: RunConfig, env: TransformedEnv, keys: list[Key]) -> tuple
     return trunk, trunk.out_features
 
 
-def _conv_trunk(config: RunConfig, env: TransformedEnv, key: Key, hidden: list[int]) -> ConvTrunk:
+def _conv_trunk(
+    config: OnPolicyConfig, env: TransformedEnv, key: Key, hidden: list[int]
+) -> ConvTrunk:
     network = config.network
     return ConvTrunk(
         env.observation_spec_unbatched[key].shape,
@@ -84,7 +88,9 @@ def _brightest(env: TransformedEnv, key: Key) -> float:
     return high if 0 < high < 1e6 else 1
 
 
-def _users_trunk(config: RunConfig, env: TransformedEnv, keys: list[Key]) -> tuple[nn.Module, int]:
+def _users_trunk(
+    config: OnPolicyConfig, env: TransformedEnv, keys: list[Key]
+) -> tuple[nn.Module, int]:
     """Build the trunk, and find its width by running it."""
     specs = Composite({key: env.observation_spec_unbatched[key] for key in keys})
     trunk = named.factory(config.network.trunk, "network.trunk", observation_spec=specs)()

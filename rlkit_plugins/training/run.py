@@ -1,9 +1,8 @@
 """All that happens around a recipe's loop: logs, evaluation, checkpoints and the final report."""
 
 import math
-import statistics
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -15,18 +14,20 @@ from torch import nn
 from torchrl.envs import TransformedEnv
 
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.modules import ActorCritic
+from rlkit_plugins.modules import ActorCritic, MultiAgentQ
 from rlkit_plugins.seeding import derive_seeds
 from rlkit_plugins.training.checkpoints import FORMAT_VERSION, load_checkpoint, save_checkpoint
-from rlkit_plugins.training.config import RunConfig
+from rlkit_plugins.training.config import OnPolicyConfig
 from rlkit_plugins.training.curves import draw_curves
 from rlkit_plugins.training.evaluation import Evaluator
 from rlkit_plugins.training.folder import RunFolder
-from rlkit_plugins.training.gif import write_gif
 from rlkit_plugins.training.learner import Learner
-from rlkit_plugins.training.log import Log, Milestones
+from rlkit_plugins.training.log import Log, Milestones, crossed
+from rlkit_plugins.training.multi_agent.config import DQNConfig
+from rlkit_plugins.training.multi_agent.contest import Contest
+from rlkit_plugins.training.multi_agent.team import Team
 from rlkit_plugins.training.progress import Progress
-from rlkit_plugins.training.scores import Episode, mean
+from rlkit_plugins.training.scores import Evaluation, groups_of
 from rlkit_plugins.training.transform_state import TransformState
 
 _PERIODIC, _FINAL, _GIF = range(3)  # Each has its own seeds, apart from those of training.
@@ -39,6 +40,7 @@ class Run:
     evaluates the final policy, writes the summary, curves and GIF, and closes the env.
 
     Args:
+        learner: the learner, or the teams that hold one each.
         acting: a slow copy of ``model`` that collects. It is saved too, and starts from the same
             ``init_from`` weights.
 
@@ -50,26 +52,31 @@ class Run:
 
     def __init__(
         self,
-        config: RunConfig,
+        config: OnPolicyConfig | DQNConfig,
         *,
-        model: ActorCritic,
+        model: ActorCritic | MultiAgentQ,
         env: TransformedEnv,
-        learner: Learner,
+        learner: Learner | Sequence[Team],
         acting: nn.Module | None = None,
     ) -> None:
         self._config, self._total_steps = config, config.total_steps
         self._model, self._env = model, env
-        self._parts: dict[str, Any] = {
-            "model": model,
-            "transforms": TransformState(env),
-            "learner": learner,
-        }
+        self._parts: dict[str, Any] = {"model": model, "transforms": TransformState(env)}
+        if isinstance(learner, Learner):
+            self._parts["learner"] = learner
+        else:
+            self._parts.update({f"team_{index}": team for index, team in enumerate(learner)})
         if acting is not None and acting is not model:
             self._parts["acting"] = acting
-        self._evaluator = Evaluator(config, env, model.policy)
-        self._log, self._milestones = Log(), Milestones(config.milestones)
+        self._evaluator: Evaluator | Contest
+        if isinstance(config, DQNConfig):
+            assert isinstance(model, MultiAgentQ)
+            self._evaluator = Contest(config, env, model)
+        else:
+            self._evaluator = Evaluator(config, env, model.policy)
+        self._log, self._milestones = Log(groups_of(env)), Milestones(config.milestones)
         self._can_render = config.eval.gif_steps > 0
-        self.step = self._batches = 0
+        self.step = self._batches = self._saved_step = 0
         self.reached_target = False
         self.summary: dict[str, Any] = {}
 
@@ -89,10 +96,13 @@ class Run:
         saved = load_checkpoint(checkpoint, **parts)["config"]
         if "acting" in self._parts:
             self._parts["acting"].load_state_dict(self._model.state_dict())
+        for team in (part for part in self._parts.values() if isinstance(part, Team)):
+            team.copy_to_targets()
         # Weights of the right shapes can still belong to another function.
-        for name, value in asdict(self._config.network).items():
-            if name != "log_std" and (old := saved["network"].get(name, value)) != value:
-                raise UsageError(f"{checkpoint} has network.{name}={old}, and this run {value}.")
+        wanted = self._config.network_options(asdict(self._config))
+        for name, old in self._config.network_options(saved).items():
+            if wanted.get(name, old) != old:
+                raise UsageError(f"{checkpoint} has {name}={old}, and this run {wanted[name]}.")
 
     def schedule(self, start: float, end_share: float) -> float:
         """Return the value that falls linearly from ``start`` to ``start * end_share``."""
@@ -116,7 +126,7 @@ class Run:
             return self._steady_steps / self._steady_seconds
         return self.step / self._warm_up_seconds
 
-    def record(self, batch: TensorDictBase, stats: Mapping[str, float]) -> None:
+    def record(self, batch: TensorDictBase, stats: Mapping[str, float | None]) -> None:
         """Log a batch that has been learned from, and evaluate or checkpoint if it is time."""
         config, steps, now = self._config, batch.batch_size.numel(), time.perf_counter()
         if self.step:
@@ -129,19 +139,21 @@ class Run:
         self._log.add(batch, stats)
         self._announce(self._log.settled_return, "the recent training return")
 
-        evaluated = []
-        due = _crossed(config.eval.every, self.step - steps, self.step)
+        evaluated = None
+        due = crossed(config.eval.every, self.step - steps, self.step)
         if due and config.eval.start <= self.step and not self.finished:
             evaluated = self._evaluate(config.eval.episodes, _PERIODIC)
-            score = statistics.fmean(episode.score for episode in evaluated)
-            self.reached_target = config.target_return is not None and score >= config.target_return
+            target = config.target_return
+            self.reached_target = target is not None and evaluated.score >= target
         if evaluated or self._log.steps >= config.log_steps:
             self._write_row(now, evaluated)
-        if _crossed(config.eval.gif_every, self.step - steps, self.step) or _crossed(
+        if crossed(config.eval.gif_every, self.step - steps, self.step) or crossed(
             config.eval.gif_every_episodes, episodes_before, self._log.episodes
         ):
             self._write_gif(self._folder.path / "gifs" / f"step_{self.step:010d}.gif")
-        if now - self._saved >= config.checkpoint_seconds:
+        if now - self._saved >= config.checkpoint_seconds or crossed(
+            config.checkpoint_steps, self.step - steps, self.step
+        ):
             self._save()
 
     @contextmanager
@@ -150,18 +162,19 @@ class Run:
         yield
         self._lap += time.perf_counter() - start
 
-    def _evaluate(self, episodes: int, purpose: int) -> list[Episode]:
+    def _evaluate(self, episodes: int, purpose: int) -> Evaluation:
         with self._off_the_clock():
-            played = self._evaluator(episodes, self._seed(purpose))
-        self._announce(mean(episode.score for episode in played), "the evaluation return")
-        return played
+            evaluation = self._evaluator(episodes, self._seed(purpose), final=purpose == _FINAL)
+        self._announce(evaluation.score, "the evaluation return")
+        return evaluation
 
     def _announce(self, score: float | None, what: str) -> None:
         for line in self._milestones.passed(score, what, self.step):
             self._progress.write(line)
 
-    def _write_row(self, now: float, evaluated: list[Episode]) -> None:
-        row = {"step": self.step, "seconds": now - self._started, **self._log.take_row(evaluated)}
+    def _write_row(self, now: float, evaluated: Evaluation | None) -> None:
+        row = {"step": self.step, "seconds": now - self._started, **self._log.take_row()}
+        row |= evaluated.results if evaluated else dict.fromkeys(self._evaluator.columns)
         self._folder.append_metrics(row)
         self._progress.show(self.step, self.steps_per_second, self._log.recent_return)
         if now - self._drawn >= self._config.curves_seconds:
@@ -178,7 +191,7 @@ class Run:
             return
         with self._off_the_clock():
             try:
-                write_gif(path, self._config, self._env, self._model.policy, self._seed(_GIF))
+                self._evaluator.write_gif(path, self._seed(_GIF))
             except Exception as error:
                 # Renderers need displays and drivers that training does not. The run stands.
                 self._progress.write(f"No GIF, as the env could not render: {error}")
@@ -188,7 +201,9 @@ class Run:
         return derive_seeds(1, self._config.seed, purpose, self.step)[0]
 
     def _save(self) -> None:
-        save_checkpoint(self._folder.path, self.step, asdict(self._config), **self._parts)
+        if self._saved_step != self.step:
+            save_checkpoint(self._folder.path, self.step, asdict(self._config), **self._parts)
+        self._saved_step = self.step
         self._saved = time.perf_counter()
 
     def __exit__(
@@ -196,7 +211,7 @@ class Run:
     ) -> None:
         try:
             if self._log.steps:
-                self._write_row(time.perf_counter(), [])
+                self._write_row(time.perf_counter(), None)
             self._progress.close()
             if self.step and (kind is None or kind is KeyboardInterrupt):
                 self._save()
@@ -208,32 +223,18 @@ class Run:
 
     def _report(self) -> None:
         config, folder = self._config, self._folder
-        played = self._evaluate(config.eval.final_episodes, _FINAL)
-        scores = [episode.score for episode in played]
+        evaluation = self._evaluate(config.eval.final_episodes, _FINAL)
         self.summary = {
             "format_version": FORMAT_VERSION,
             "steps": self.step,
             "seconds": time.perf_counter() - self._started,
             "warm_up_seconds": self._warm_up_seconds,
             "steps_per_second": self.steps_per_second,
-            "eval_return": statistics.fmean(scores),
-            "eval_return_std": statistics.stdev(scores),
-            "eval_episodes": len(scores),
-            "eval_actions": self._evaluator.actions,
-            "eval_success_rate": mean(episode.success for episode in played),
+            **evaluation.results,
             "milestones": self._milestones.steps,
         }
         folder.write_summary(self.summary)
-        print(
-            "Evaluation return {eval_return:.1f} ± {eval_return_std:.1f} over {eval_episodes} "
-            "episodes, after {steps:,} steps at {steps_per_second:,.0f} steps/s".format(
-                **self.summary
-            )
-        )
-        self._draw_curves(f"evaluation {statistics.fmean(scores):.1f}")
+        print(f"Trained for {self.step:,} steps at {self.steps_per_second:,.0f} steps/s")
+        print(evaluation.report)
+        self._draw_curves(f"evaluation {evaluation.score:.1f}")
         self._write_gif(folder.path / "policy.gif")
-
-
-def _crossed(every: int, before: int, after: int) -> bool:
-    """Whether a count has passed a multiple of ``every``. With 0 it never has."""
-    return every > 0 and after // every > before // every

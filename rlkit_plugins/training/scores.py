@@ -1,13 +1,14 @@
 """Episode returns and lengths, from batches that cut episodes anywhere."""
 
 import statistics
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from tensordict import TensorDictBase
+from torchrl.envs import EnvBase
 
-from rlkit_plugins.tensor_level import SUCCESS
+from rlkit_plugins.tensor_level import SUCCESS, as_path
 
 
 class Episode(NamedTuple):
@@ -15,6 +16,24 @@ class Episode(NamedTuple):
     score: float
     length: int
     success: float | None = None  # What the env reported at the last step, if anything.
+    group_scores: tuple[float, ...] = ()  # Of each group of agents. The score is the first one's.
+
+
+class Evaluation(NamedTuple):
+    score: float  # What target_return and the milestones are compared with.
+    results: dict[str, Any]  # For metrics.csv or, from the final evaluation, summary.json.
+    report: str = ""
+
+
+def groups_of(env: EnvBase) -> list[str]:
+    """Return the groups of agents that have rewards of their own, in the env's order."""
+    rewarded = [path[0] for path in map(as_path, env.reward_keys) if path[1:] == ("reward",)]
+    return [group for group in getattr(env, "group_map", rewarded) if group in rewarded]
+
+
+def column_name(name: str, group: str, groups: Sequence[str]) -> str:
+    """Return the column of ``metrics.csv`` for one group's figure."""
+    return f"{name}/{group}" if len(groups) > 1 else name
 
 
 def mean(values: Iterable[float | None]) -> float | None:
@@ -24,28 +43,37 @@ def mean(values: Iterable[float | None]) -> float | None:
 
 
 class Scorekeeper:
-    """Sums the env's own reward, ``"raw_reward"`` where a transform has changed ``"reward"``."""
+    """Sums the env's own reward, ``"raw_reward"`` where a transform has changed ``"reward"``.
 
-    def __init__(self) -> None:
-        self._scores, self._lengths = np.zeros(1), np.zeros(1, np.int64)
+    The score of one of ``groups`` is the mean over its agents.
+    """
+
+    def __init__(self, groups: Sequence[str] = ()) -> None:
+        self._groups = groups
+        self._scores, self._lengths = np.zeros((1, 1)), np.zeros(1, np.int64)
 
     def update(self, batch: TensorDictBase) -> list[Episode]:
         """Return the episodes that ended in ``batch``, ``[..., time]``, oldest first."""
         outcome = batch["next"]
-        reward = outcome["raw_reward" if "raw_reward" in outcome else "reward"]
-        rewards = reward.numpy(force=True).reshape(-1, batch.batch_size[-1]).astype(np.float64)
-        shape = rewards.shape
-        totals = self._scores[:, None] + rewards.cumsum(1)
-        counted, start = np.zeros(shape[0]), np.zeros(shape[0], np.int64) - self._lengths
+        shape = (batch.batch_size[:-1].numel(), batch.batch_size[-1])
+        rewards = [
+            part["raw_reward" if "raw_reward" in part else "reward"]
+            .numpy(force=True)
+            .reshape(*shape, -1)
+            for part in [outcome[group] for group in self._groups] or [outcome]
+        ]
+        means = np.stack([reward.mean(-1, np.float64) for reward in rewards], -1)
+        totals = self._scores[:, None] + means.cumsum(1)
+        counted, start = np.zeros_like(totals[:, 0]), np.zeros(shape[0], np.int64) - self._lengths
         ends = np.argwhere(outcome["done"].numpy(force=True).reshape(shape).T).tolist()
         successes = np.full(shape, np.nan)
-        if ends and SUCCESS in outcome and outcome[SUCCESS].numel() == rewards.size:
+        if ends and SUCCESS in outcome and outcome[SUCCESS].numel() == successes.size:
             successes[:] = outcome[SUCCESS].numpy(force=True).reshape(shape)
         episodes = []
         for time, env in ends:
-            score, length = totals[env, time] - counted[env], time + 1 - start[env]
+            scores, length = (totals[env, time] - counted[env]).tolist(), time + 1 - start[env]
             success = None if np.isnan(successes[env, time]) else float(successes[env, time])
-            episodes.append(Episode(env, float(score), int(length), success))
+            episodes.append(Episode(env, scores[0], int(length), success, tuple(scores)))
             counted[env], start[env] = totals[env, time], time + 1
         self._scores, self._lengths = totals[:, -1] - counted, shape[1] - start
         return episodes

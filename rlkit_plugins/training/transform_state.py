@@ -3,11 +3,11 @@
 from typing import Any
 
 from torch import Tensor, nn
-from torchrl.envs import CatFrames, TimeMaxPool, TransformedEnv
+from torchrl.envs import ActionDiscretizer, CatFrames, TimeMaxPool, TransformedEnv
 
 _EXTRA = "_extra_state"
-# These keep only the current episodes, in buffers that load into no other batch of envs.
-_EPISODE_ONLY = (CatFrames, TimeMaxPool)
+# These learn nothing, and their buffers do not load into another env's.
+_NOT_KEPT = (ActionDiscretizer, CatFrames, TimeMaxPool)
 
 
 class TransformState:
@@ -18,7 +18,7 @@ class TransformState:
 
     def _is_kept(self, name: str) -> bool:
         owner = self._transform.get_submodule(name.rpartition(".")[0])
-        return not isinstance(owner, _EPISODE_ONLY)
+        return not isinstance(owner, _NOT_KEPT)
 
     def state_dict(self) -> dict[str, Tensor]:
         flat = {}

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torchrl.data import TensorSpec
 
 from rlkit_plugins import torchrl_private
+from rlkit_plugins.compact import TRAJECTORY_IDS
 from rlkit_plugins.tensor_level import Key, in_next
 from rlkit_plugins.transforms.base import KeyedTransform
 from rlkit_plugins.transforms.specs import spec_like
@@ -50,6 +51,9 @@ class Normalizer(KeyedTransform):
     @torch.no_grad()
     def update(self, batch: TensorDictBase) -> None:
         """Count a batch of new steps, as a normaliser that is only a network's layer needs."""
+        if batch.ndim > 1 and TRAJECTORY_IDS not in batch:
+            rows = torch.arange(batch.batch_size[:-1].numel()).view(*batch.batch_size[:-1], 1)
+            batch = batch.copy().set(TRAJECTORY_IDS, rows.expand(batch.batch_size))
         real = batch.get(("collector", "mask"), None)
         steps = batch.reshape(-1) if real is None else batch.reshape(-1)[real.flatten()]
         if self.frozen or not len(steps):
@@ -65,8 +69,10 @@ class Normalizer(KeyedTransform):
 
     def _inv_call(self, tensordict: Any) -> Any:
         # A replay buffer calls this on what is written to it, and an env on each action.
-        if isinstance(tensordict, TensorDictBase) and not torchrl_private.in_env(self):
-            self.update(self._through_earlier_transforms(tensordict.copy()))
+        if not (self.frozen or torchrl_private.in_env(self)):
+            for batch in tensordict if isinstance(tensordict, list) else [tensordict]:
+                if isinstance(batch, TensorDictBase):
+                    self.update(self._through_earlier_transforms(batch.copy()))
         return tensordict
 
     def _through_earlier_transforms(self, batch: TensorDictBase) -> TensorDictBase:
@@ -78,6 +84,9 @@ class Normalizer(KeyedTransform):
             if needed.intersection(earlier.out_keys or ()):
                 needed.update(earlier.in_keys or ())
                 feeding.append(earlier)
+        if feeding and "time" not in batch.names:
+            # Steps are written in the order that they happened.
+            batch = (batch if batch.ndim else batch.unsqueeze(0)).refine_names(..., "time")
         for earlier in reversed(feeding):
             batch = earlier(batch)
         return batch

@@ -134,7 +134,7 @@ class NormalizeReward(_RewardTransform, Normalizer):
     """Divides the reward by the running deviation of the discounted return, and clips it.
 
     Each env's return is R = gamma * R + reward, and starts from zero in every episode. Stored
-    steps must be in order of time, and those of several envs need ``("collector", "traj_ids")``.
+    steps must be in order of time, and a flat batch of several envs needs trajectory ids.
     """
 
     centres = False

@@ -184,7 +184,9 @@ def test_make_env_names_the_mistake(id, options, message):
 class Reporting(Counting):
     def step(self, action):
         *outcome, _ = super().step(action)
-        return *outcome, {"is_success": self.length == 2} if self.time == self.length else {}
+        return *outcome, {
+            "is_success": np.array([self.length == 2])
+        } if self.time == self.length else {}
 
 
 @pytest.mark.parametrize("vector", VECTORS)

@@ -36,7 +36,12 @@ def test_each_observation_space_trains(rlkit, observation, command):
     run = rlkit(
         TARGET, f"env.options.observation={observation}", *tiny, *SMALL_IMAGES, command=command
     )
-    images = {"grey": ["observation"], "float_image": ["observation"], "mixed": ["camera", "depth"]}
+    images = {
+        "grey": ["observation"],
+        "float_image": ["observation"],
+        "two_cameras": ["observation"],
+        "mixed": ["camera", "depth"],
+    }
     assert config(run)["env"]["images"] == images.get(observation, [])
     assert column(run, "grad_norm")[-1] > 0
     if observation == "mixed":
@@ -93,7 +98,7 @@ def test_stock_transforms_apply_but_scores_stay_raw_and_counters_stay_unseen(rlk
 
 
 def test_a_stock_normalisers_statistics_are_saved_loaded_and_left_alone_by_evaluation(rlkit):
-    arguments = "in_keys:[observation],reduce_batch_dims:true"
+    arguments = "in_keys:[observation]"
     normalizer = f"env.transforms=[{{_target_:torchrl.envs.VecNormV2,{arguments}}}]"
     task = [
         "env.id=Pendulum-v1",
@@ -107,6 +112,44 @@ def test_a_stock_normalisers_statistics_are_saved_loaded_and_left_alone_by_evalu
     (name,) = (name for name in stored(alone, "transforms") if "extra_state/count" in name)
     onward = rlkit(*task, "init_from=alone", run_dir="onward")
     assert stored(onward, "transforms")[name] >= 2 * stored(alone, "transforms")[name] - 4 > 400
+
+
+@pytest.mark.parametrize(
+    ("observation", "argument", "inputs"),
+    [
+        (
+            "box",
+            "env.wrappers=[{_target_:gymnasium.wrappers.ReshapeObservation,shape:[6]}]",
+            ["observation"],
+        ),
+        (
+            "box",
+            "env.transforms=[{_target_:torchrl.envs.ActionDiscretizer,num_intervals:3}]",
+            ["observation"],
+        ),
+        (
+            "mixed",
+            "env.transforms=[{_target_:torchrl.envs.ExcludeTransform,_args_:[camera,depth,[state,gear]]},"
+            "{_target_:torchrl.envs.ClipTransform,in_keys:[[state,joints]],high:0.5}]",
+            ["state.joints", "step_count"],
+        ),
+        ("odd_names", "gamma=0.9", ["observation_is_init", "observation_x"]),
+    ],
+)
+def test_tuples_nested_keys_positional_arguments_and_odd_names_get_through(
+    rlkit, observation, argument, inputs
+):
+    task = [TARGET, f"env.options.observation={observation}", "env.options.action=vector", *TINY]
+    assert sorted(config(rlkit(*task, argument))["network"]["inputs"]) == inputs
+
+
+def test_many_channels_may_come_last_and_a_wrappers_stack_is_not_taken_for_colours(rlkit):
+    run = rlkit(TARGET, "env.options.observation=two_cameras", *TINY, *SMALL_IMAGES, run_dir="two")
+    assert stored(run, "model")["trunk.mixing"].shape == (24, 24)
+    stack = "env.wrappers=[{_target_:gymnasium.wrappers.FrameStackObservation,stack_size:3}]"
+    with pytest.raises(SystemExit, match=r"Use env\.frames"):
+        rlkit(TARGET, "env.options.observation=grey", *TINY, stack)
+    assert summary(rlkit(COUNTING, *TINY, stack))["eval_return"] == 3
 
 
 def test_stock_pixel_transforms_feed_the_convolutions(rlkit):
@@ -157,6 +200,10 @@ def test_a_users_trunk_is_trained(rlkit, trunk, name, shape):
         ("env.transforms=[torch.nn.Identity]", "not a TorchRL Transform"),
         ("env.wrappers=[gymnasium.wrappers.NormalizeObservation]", "env.normalize_observation"),
         ("env.transforms=[torchrl.envs.FrameSkipTransform]", "Use env.action_repeat"),
+        (
+            "env.transforms=[{_target_:torchrl.envs.VecNormV2,in_keys:[observation],reduce_batch_dims:false}]",
+            "Leave out",
+        ),
         ("critic=false", "Set episodes_per_batch"),
     ],
 )

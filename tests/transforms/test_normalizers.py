@@ -4,13 +4,19 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from tensordict import TensorDict
-from torchrl.data import LazyTensorStorage, ReplayBuffer
+from torchrl.data import LazyTensorStorage, ListStorage, ReplayBuffer
 from torchrl.envs import Compose, StepCounter, TransformedEnv
 
 from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.envs import make_env
 from rlkit_plugins.functional.statistics import merge_moments
-from rlkit_plugins.transforms import CropResize, NormalizeObservation, NormalizeReward, ScaleReward
+from rlkit_plugins.transforms import (
+    CropResize,
+    FrameStack,
+    NormalizeObservation,
+    NormalizeReward,
+    ScaleReward,
+)
 from tests.counting import CountingPixels, counting_env, roll
 from tests.transforms import references
 
@@ -126,6 +132,21 @@ def test_a_buffers_normaliser_counts_what_the_transforms_before_it_will_give():
     normalizer.freeze()
     buffer.extend(roll(counting_env(kind=CountingPixels), 1)[:, 0])
     assert normalizer.moments[0].count == 3
+
+
+def test_each_row_of_a_batch_with_no_ids_has_returns_of_its_own():
+    normalizer = NormalizeReward(gamma=1.0)
+    normalizer.update(roll(counting_env(lengths=(9, 9, 9)), 3))
+    assert normalizer.moments[0].mean.item() == pytest.approx(2)
+
+
+@pytest.mark.parametrize("write", [lambda steps: steps, list])
+def test_a_normaliser_after_a_stack_counts_flat_batches_and_lists(write):
+    normalizer = NormalizeObservation()
+    chain = Compose(FrameStack(2, dim=-1, in_keys=["observation"]), normalizer)
+    steps = roll(counting_env(lengths=(9, 9)), 4).reshape(-1)
+    ReplayBuffer(storage=ListStorage(8), transform=chain).extend(write(steps))
+    assert (normalizer.moments[0].count, normalizer.moments[0].mean.shape) == (8, (6,))
 
 
 def test_returns_go_on_across_flat_writes_of_one_step_from_each_env():

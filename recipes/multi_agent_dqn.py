@@ -1,0 +1,53 @@
+"""Deep Q-learning for each group of agents in a VMAS scenario: alone, by VDN or by QMIX."""
+
+from typing import Any
+
+from rlkit_plugins.collectors import RolloutCollector
+from rlkit_plugins.recipes.launch import launch
+from rlkit_plugins.training import (
+    DQNConfig,
+    Run,
+    Team,
+    build_multi_agent_env,
+    build_q_model,
+    prepare,
+)
+
+
+def train(config: DQNConfig) -> dict[str, Any]:
+    """Train every group, write the run folder, and return the summary."""
+    cfg = prepare(config)
+    env = build_multi_agent_env(cfg)
+    model = build_q_model(cfg, env)
+    teams = [Team(cfg, model, group) for group in env.group_map]
+    collector = RolloutCollector(
+        env,
+        model.policy,
+        frames_per_batch=cfg.env.num_envs * cfg.rollout_length,
+        total_frames=cfg.total_steps,
+        cuda_graph=True,
+    )
+
+    with Run(cfg, model=model, env=env, learner=teams) as run:
+        for batch in collector:
+            step, stats = run.step + batch.numel(), {}
+            for team in teams:
+                team.replay.extend(batch)
+                if step >= cfg.random_steps:
+                    team.learner.set_lr(run.schedule(team.config.lr, team.config.lr_end))
+                    team.learn()
+                    team.update_targets(step)
+                stats |= team.read_stats()
+                team.explore(step)
+            run.record(batch, stats)
+            if run.finished:
+                break
+    return run.summary
+
+
+def main() -> None:
+    launch(train, DQNConfig, "multi-agent-dqn", default_preset="tag")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""Finds a VMAS scenario by name."""
+
+import difflib
+import pkgutil
+import re
+import warnings
+from types import ModuleType
+from typing import Any
+
+from rlkit_plugins.errors import UsageError
+
+
+def import_vmas() -> ModuleType:
+    try:
+        import vmas
+    except ModuleNotFoundError as error:
+        raise UsageError('VMAS scenarios need vmas: pip install "vmas>=1.5,<1.6"') from error
+    return vmas
+
+
+def bundled_scenarios() -> dict[str, str]:
+    """Return the module of each scenario that comes with VMAS, by its name."""
+    import_vmas()
+    modules = {}
+    for package in ("vmas.scenarios", "vmas.scenarios.mpe", "vmas.scenarios.debug"):
+        found = pkgutil.iter_modules(pkgutil.resolve_name(f"{package}:").__path__)
+        modules.update({item.name: f"{package}.{item.name}" for item in found if not item.ispkg})
+    return modules
+
+
+def make_scenario(scenario: Any) -> Any:
+    """Return an instance, given one, its class, ``module:Class`` or a bundled scenario's name."""
+    base = import_vmas().simulator.scenario.BaseScenario
+    found = scenario
+    if isinstance(scenario, str):
+        if ":" not in scenario:
+            if scenario not in (modules := bundled_scenarios()):
+                nearest = difflib.get_close_matches(scenario, modules, n=1, cutoff=0)[0]
+                raise UsageError(f"VMAS has no scenario {scenario!r}. Did you mean {nearest!r}?")
+            scenario = f"{modules[scenario]}:Scenario"
+        module, _, name = scenario.partition(":")
+        try:
+            found = getattr(pkgutil.resolve_name(f"{module}:"), name, None)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+            raise UsageError(
+                f"{scenario} names the module {module!r}, which is not found."
+            ) from error
+    if isinstance(found, type) and issubclass(found, base):
+        return found()
+    if not isinstance(found, base):
+        raise UsageError(f"{scenario} is not a VMAS scenario, a subclass of BaseScenario.")
+    return found
+
+
+def make_world(scenario: Any, num_envs: int, device: Any, options: dict[str, Any]) -> Any:
+    """Build the scenario's world. VMAS only warns of an option that it does not know."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Scenario kwargs: ")
+        try:
+            return scenario.env_make_world(num_envs, device, **options)
+        except (UserWarning, TypeError) as error:
+            pattern = r"(?:Scenario kwargs: {|unexpected keyword argument )'(\w+)'"
+            if (unknown := re.search(pattern, str(error))) is None or unknown[1] not in options:
+                raise
+            raise UsageError(f"The scenario has no option {unknown[1]!r}.") from error

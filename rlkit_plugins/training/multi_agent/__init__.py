@@ -1,0 +1,1 @@
+"""What the multi-agent DQN recipe adds to a run."""

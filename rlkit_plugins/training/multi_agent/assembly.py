@@ -1,0 +1,85 @@
+"""Builds the env and the networks that a multi-agent config describes."""
+
+import math
+from typing import Any
+
+from torchrl.envs import Compose, Transform, TransformedEnv
+
+from rlkit_plugins.envs import make_env
+from rlkit_plugins.envs.factory import VMAS_PREFIX
+from rlkit_plugins.errors import UsageError
+from rlkit_plugins.modules import GroupQ, MultiAgentQ
+from rlkit_plugins.seeding import derive_seeds
+from rlkit_plugins.tensor_level import as_path
+from rlkit_plugins.training.machine import choose_compile
+from rlkit_plugins.training.multi_agent.config import DQNConfig
+from rlkit_plugins.transforms import FrameStack, ScaleReward
+
+_EPISODE_STEPS = 100  # Scenarios have no time limit of their own.
+_SHARE_OF_RUN_EXPLORING = 0.3
+
+
+def fill_multi_agent(config: DQNConfig) -> None:
+    """Fill in the open options, the grouping and the physics, and print the last two."""
+    env = config.env
+    if not env.id.startswith(VMAS_PREFIX):
+        raise UsageError(f"env.id={env.id} must be a VMAS scenario, such as vmas/simple_tag.")
+    if config.random_steps >= config.total_steps + env.num_envs * config.rollout_length:
+        raise UsageError(
+            f"random_steps={config.random_steps} is more than total_steps={config.total_steps}, "
+            "so nothing would be learned."
+        )
+    env.options = {"max_steps": _EPISODE_STEPS, **env.options}
+    probe = make_env(env.id, 4, **{**env.options, "seed": 0})
+    env.options["groups"] = probe.group_map
+    # The probe has said why, so no later env needs to.
+    env.options["physics"] = "auto" if probe.physics == "fast" else "vmas"
+    if unknown := set(config.per_group) - set(probe.group_map):
+        raise UsageError(f"per_group: {unknown.pop()!r} is not among {list(probe.group_map)}.")
+    if config.epsilon_steps is None:
+        config.epsilon_steps = math.ceil(_SHARE_OF_RUN_EXPLORING * config.total_steps)
+    groups = [config.for_group(group) for group in probe.group_map]
+    if config.threads is None:
+        config.threads = 1
+    batches = config.total_steps / (env.num_envs * config.rollout_length)
+    choose_compile(
+        config, min(batches, config.total_batches or batches) * min(g.updates for g in groups)
+    )
+    for group, names in probe.group_map.items():
+        print(f"Group {group}: {', '.join(names)}")
+
+
+def build_multi_agent_env(
+    config: DQNConfig, num_envs: int | None = None, **options: Any
+) -> TransformedEnv:
+    """Return the seeded env with its transforms. ``options`` override ``config.env.options``.
+
+    Only the training env, the one built without ``num_envs``, is compiled, or shown by ``watch``.
+    """
+    settings, training = config.env, num_envs is None
+    chosen = {
+        "device": config.device,
+        "compile": training and config.compile,
+        "seed": derive_seeds(1, config.seed)[0],
+    }
+    base = make_env(
+        settings.id, num_envs or settings.num_envs, **{**chosen, **settings.options, **options}
+    )
+    if training and settings.watch:
+        base.watch(settings.id)
+    transforms: list[Transform] = []
+    if settings.frames > 1:
+        seen = [key for key in base.observation_keys if as_path(key)[1] == "observation"]
+        transforms.append(FrameStack(settings.frames, dim=-1, in_keys=seen))
+    if settings.reward_scale != 1:
+        transforms.append(ScaleReward(settings.reward_scale, in_keys=base.reward_keys))
+    return TransformedEnv(base, Compose(*transforms))
+
+
+def build_q_model(config: DQNConfig, env: TransformedEnv) -> MultiAgentQ:
+    """Return a network, and any mixer, for each of the env's groups, on ``config.device``."""
+    groups = {group: config.for_group(group) for group in env.group_map}
+    members = [
+        GroupQ(env, g, own.hidden, shared=own.shared, mixer=own.mixer) for g, own in groups.items()
+    ]
+    return MultiAgentQ(members).to(config.device)

@@ -1,0 +1,140 @@
+"""Evaluates groups of agents together, and against opponents whose strength is known."""
+
+import math
+import statistics
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensordict.nn import TensorDictModule, TensorDictSequential
+from torchrl.envs import TransformedEnv
+
+from rlkit_plugins.envs.vmas import tag
+from rlkit_plugins.modules import EpsilonGreedy, MultiAgentQ
+from rlkit_plugins.training.gif import save_gif
+from rlkit_plugins.training.multi_agent.assembly import build_multi_agent_env
+from rlkit_plugins.training.multi_agent.config import DQNConfig
+from rlkit_plugins.training.playing import own_random_stream, play, playing
+from rlkit_plugins.training.scores import Evaluation, column_name
+
+Lineup = Mapping[str, str]
+"""Who plays each group: ``"learned"``, ``"random"`` or ``"scripted"``."""
+
+_FRAMES_A_SECOND = 10  # VMAS's usual step is a tenth of a second.
+
+
+class Contest:
+    """Plays a run's groups in envs of its own.
+
+    Its score is the first group's return: against random opponents where the scenario has
+    adversaries, and with the other learned groups where all cooperate.
+    """
+
+    def __init__(self, config: DQNConfig, training_env: TransformedEnv, model: MultiAgentQ) -> None:
+        self._config, self._model, self._groups = config, model, list(model.groups)
+        base = training_env.base_env
+        self._opposed = len({agent.adversary for agent in base.world.policy_agents}) > 1
+        self._is_tag = tag.is_tag(base)
+        self._envs: dict[int, TransformedEnv] = {}
+        names = ["eval_return", "eval_vs_random"][: len(self._groups)]
+        self.columns = [column_name(name, g, self._groups) for name in names for g in self._groups]
+
+    def _env(self, count: int) -> TransformedEnv:
+        if count not in self._envs:
+            limit = self._config.env.options["max_steps"] or self._config.eval.max_steps
+            with own_random_stream(0):
+                self._envs[count] = build_multi_agent_env(self._config, count, max_steps=limit)
+        return self._envs[count]
+
+    def _policy(self, env: TransformedEnv, lineup: Lineup) -> TensorDictSequential:
+        modules = []
+        for group, player in lineup.items():
+            if player == "scripted":
+                script = partial(tag.scripted_action, env.base_env, group)
+                modules.append(TensorDictModule(script, [], [(group, "action")]))
+            else:
+                epsilon = 1.0 if player == "random" else self._config.eval.epsilon
+                modules += self._model.groups[group].acting(EpsilonGreedy(epsilon).to(env.device))
+        return TensorDictSequential(*modules, selected_out_keys=[(g, "action") for g in lineup])
+
+    def _lineup(self, others: str, group: str | None = None, player: str = "learned") -> Lineup:
+        return {name: player if name == group else others for name in self._groups}
+
+    def _match(self, lineup: Lineup, episodes: int, seed: int) -> dict[str, Any]:
+        env = self._env(episodes)
+        played = play(env, self._policy(env, lineup), episodes, seed, greedy=False)
+        scores = dict(
+            zip(self._groups, zip(*(x.group_scores for x in played), strict=True), strict=True)
+        )
+        returns = {group: statistics.fmean(values) for group, values in scores.items()}
+        errors = {
+            group: float(np.std(x, ddof=len(x) > 1)) / math.sqrt(len(x))
+            for group, x in scores.items()
+        }
+        row: dict[str, Any] = {
+            "players": dict(lineup),
+            "returns": returns,
+            "standard_errors": errors,
+        }
+        if self._is_tag and (catches := tag.catches(env.base_env, returns)) is not None:
+            row["catches"] = catches
+        return row
+
+    def __call__(self, episodes: int, seed: int, final: bool) -> Evaluation:
+        groups, first = self._groups, self._groups[0]
+        lineups = [self._lineup("learned")]
+        if len(groups) > 1:
+            lineups += [self._lineup("random", group) for group in groups]
+        if final and self._is_tag and len(groups) > 1:
+            lineups += [self._lineup("scripted", group) for group in groups]
+            lineups.append(self._lineup("random", first, "scripted"))
+        if final:
+            lineups.append(self._lineup("random"))
+        table = [self._match(lineup, episodes, seed) for lineup in lineups]
+        together = table[0]["returns"]
+        alone = {
+            group: row["returns"][group] for group, row in zip(groups, table[1:], strict=False)
+        }
+        score = alone[first] if self._opposed and len(groups) > 1 else together[first]
+        if not final:
+            return Evaluation(
+                score, dict(zip(self.columns, [*together.values(), *alone.values()], strict=True))
+            )
+        epsilon = self._config.eval.epsilon
+        results = {
+            "eval_return": together if len(groups) > 1 else together[first],
+            "eval_episodes": episodes,
+            "eval_actions": f"epsilon-greedy, {epsilon:g}" if epsilon else "greedy",
+            "eval_table": table,
+        }
+        heading = f"Return of one agent ± its standard error, over {episodes} episodes:"
+        return Evaluation(score, results, "\n".join([heading, *_table_lines(table)]))
+
+    def write_gif(self, path: Path, seed: int) -> None:
+        save_gif(path, self._frames(seed), _FRAMES_A_SECOND)
+
+    def _frames(self, seed: int) -> Iterator[np.ndarray]:
+        env = self._env(1)
+        with playing(env, self._policy(env, self._lineup("learned")), 1, seed, False) as collector:
+            collector.reset()
+            for _ in range(self._config.eval.gif_steps):
+                yield env.base_env.render()
+                if collector.rollout()["next", "done"].any():
+                    return
+
+    def close(self) -> None:
+        for env in self._envs.values():
+            env.close()
+
+
+def _table_lines(table: list[dict[str, Any]]) -> Iterator[str]:
+    groups, counted = list(table[0]["players"]), ["catches"] * ("catches" in table[0])
+    rows = [[*groups, *(f"{group} return" for group in groups), *counted]]
+    for row in table:
+        returns = [f"{row['returns'][g]:.1f} ± {row['standard_errors'][g]:.1f}" for g in groups]
+        rows.append([*row["players"].values(), *returns, *(f"{row[x]:.1f}" for x in counted)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for cells in rows:
+        yield "  " + "  ".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))

@@ -1,0 +1,218 @@
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchrl.envs import VmasEnv
+
+from rlkit_plugins.collectors import RolloutCollector
+from rlkit_plugins.training import DQNConfig, Team, build_multi_agent_env, build_q_model, prepare
+from rlkit_plugins.training.checkpoints import load_checkpoint
+from tests.recipes.folders import column, config, stored, summary
+
+TINY = [
+    "total_steps=160",
+    "env.num_envs=4",
+    "env.options.max_steps=10",
+    "random_steps=80",
+    "minibatch_size=8",
+    "updates=2",
+    "log_steps=1",
+    "eval.every=80",
+    "eval.episodes=4",
+    "eval.final_episodes=20",
+    "eval.gif_steps=0",
+    "device=cpu",
+]
+
+
+@pytest.fixture
+def dqn(rlkit):
+    return partial(rlkit, command="multi-agent-dqn")
+
+
+def row(run, **players):
+    (found,) = (x for x in summary(run)["eval_table"] if x["players"] == players)
+    return found
+
+
+def test_tag_is_learned_fills_its_folder_and_scores_the_same_in_stock_vmas(dqn, capsys):
+    run = dqn("total_steps=400000", "eval.every=200000", "eval.final_episodes=256", "device=cpu")
+    printed = capsys.readouterr().out
+    assert (
+        "Group adversary: adversary_0, adversary_1, adversary_2" in printed and "catches" in printed
+    )
+    assert row(run, adversary="random", agent="random")["catches"] == pytest.approx(1, abs=0.3)
+    assert row(run, adversary="scripted", agent="random")["catches"] == pytest.approx(105, abs=10)
+    assert row(run, adversary="scripted", agent="learned")["catches"] < 70
+    chasing = row(run, adversary="learned", agent="random")
+    assert chasing["catches"] > 10
+    assert summary(run)["eval_return"] == row(run, adversary="learned", agent="learned")["returns"]
+    assert len(column(run, "eval_vs_random/agent")) == 1
+    assert Image.open(run / "policy.gif").n_frames > 50 and (run / "curves.png").exists()
+
+    settings = DQNConfig(device="cpu", hidden=config(run)["hidden"])
+    settings.env.id = "vmas/simple_tag"
+    model = build_q_model(settings := prepare(settings), build_multi_agent_env(settings))
+    load_checkpoint(run, model=model)
+    for group, epsilon in (("adversary", 0), ("agent", 1)):
+        model.groups[group].exploration.epsilon.fill_(epsilon)
+    stock = VmasEnv("simple_tag", num_envs=256, continuous_actions=False, seed=0)
+    rewards = RolloutCollector(stock, model.policy, frames_per_batch=25_600).rollout()[
+        "next", "adversary", "reward"
+    ]
+    gap = rewards.sum(1).mean() - chasing["returns"]["adversary"]
+    assert abs(gap) < 4 * 2**0.5 * chasing["standard_errors"]["adversary"]
+
+
+@pytest.mark.parametrize(
+    "options", [[], ["mixer=vdn", "prioritized=true"], ["mixer=qmix", "shared=false"]]
+)
+def test_masked_agents_learn_a_race_without_an_illegal_action(dqn, options):
+    sizes = [
+        "total_steps=16000",
+        "env.num_envs=32",
+        "random_steps=1000",
+        "target_every=600",
+        "minibatch_size=64",
+    ]
+    run = dqn(
+        "env.id=vmas/tests.scenarios:Race", *TINY, *sizes, "updates=10", "eval.every=0", *options
+    )
+    # Both running flat out for as long as they are active earn 1.72 each, on average.
+    assert summary(run)["eval_return"] > 1.5
+    assert abs(row(run, runner="random")["returns"]["runner"]) < 0.5
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["preset=tag_classic"],
+        ["preset=spread", "mixer=qmix", "env.frames=3"],
+        ["env.id=vmas/simple_speaker_listener", "target_rate=0.1", "target_every=1"],
+        ["env.id=vmas/tests.scenarios:Hooked", "replay_size=16"],
+        ["env.id=vmas/balance"],
+    ],
+)
+def test_presets_and_bare_scenarios_train_after_their_warm_up(dqn, arguments, caplog):
+    run = dqn(*arguments, *TINY, "rollout_length=10")
+    (group, *others) = config(run)["env"]["options"]["groups"]
+    suffix = f"/{group}" if others else ""
+    assert len(column(run, f"loss{suffix}")) == 3
+    assert column(run, f"epsilon{suffix}")[:2] == [1, 1]
+    assert isinstance(summary(run)["eval_return"], dict if others else float)
+    assert caplog.text.count("slower physics") == ("env.id=vmas/balance" in arguments)
+
+
+def test_a_seed_repeats_a_run_and_scores_are_raw(dqn):
+    runs = [
+        dqn("preset=spread", *TINY, *extra, run_dir=f"run{index}")
+        for index, extra in enumerate([[], ["eval.every=0"], ["seed=1"], ["env.reward_scale=7"]])
+    ]
+    losses = [column(run, "loss") for run in runs]
+    assert losses[0] == losses[1] != losses[2] and losses[3][0] > losses[0][0]
+    assert column(runs[3], "episode_return")[:2] == column(runs[0], "episode_return")[:2]
+
+
+def test_each_group_follows_its_own_options(dqn):
+    own = [
+        "per_group.agent.lr=0",
+        "per_group.agent.epsilon_end=0.5",
+        "per_group.adversary.mixer=qmix",
+    ]
+    start = dqn(*TINY, *own, "lr=0", run_dir="start")
+    run = dqn(*TINY, *own, "init_from=start", "seed=1", "checkpoint_steps=80", "total_steps=80")
+    before, after = stored(start, "model"), stored(run, "model")
+    changed = {
+        name.split(".")[1:3][0]
+        for name in before
+        if "weight" in name and (before[name] != after[name]).any()
+    }
+    assert changed == {"0"} and any("members.0.mixer" in name for name in after)
+    assert (column(start, "epsilon/agent")[-1], column(start, "epsilon/adversary")[-1]) == (
+        0.5,
+        0.05,
+    )
+    targets = {
+        k.removeprefix("targets.0."): x for k, x in stored(run, "team_1").items() if "targets" in k
+    }
+    np.testing.assert_equal(targets, {k: before[f"members.1.{k}"] for k in targets})
+
+
+def team_and_batch(**options):
+    settings = DQNConfig(device="cpu", n_steps=1, **options)
+    settings.env.id, settings.env.num_envs = "vmas/simple_tag", 3
+    env = build_multi_agent_env(settings := prepare(settings))
+    model = build_q_model(settings, env)
+    return Team(settings, model, "adversary"), RolloutCollector(
+        env, model.policy, frames_per_batch=12
+    ).rollout()
+
+
+def test_replay_by_agent_keeps_each_agents_own_transition_and_the_newest():
+    team, batch = team_and_batch(replay_size=9, minibatch_size=4)
+    batch["next", "terminated"][1, -1] = True
+    team.replay.extend(batch)
+    kept, newest = team.replay.buffer[:], batch[:, -1]
+    for key in (
+        ("adversary", "observation"),
+        ("adversary", "action"),
+        ("next", "adversary", "observation"),
+    ):
+        assert torch.equal(kept[key].squeeze(1), newest[key].flatten(0, 1))
+    assert kept["next", "terminated"].flatten().tolist() == [False] * 3 + [True] * 3 + [False] * 3
+
+
+def test_prioritised_replay_draws_by_error_and_weighs_against_it():
+    team, batch = team_and_batch(prioritized=True, replay_unit="group")
+    team.replay.extend(batch)
+    errors = torch.ones(12, 1).index_fill(0, torch.tensor(5), 4 ** (1 / 0.3))
+    team.replay.update_priorities({"index": torch.arange(12), "td_error": errors})
+    team.replay.extend(batch[:1, :1])
+    sample = team.replay.sample(19_000)
+    expected = [1000] * 5 + [4000] + [1000] * 6 + [4000]
+    assert sample["index"].bincount().tolist() == pytest.approx(expected, rel=0.12)
+    assert sample["priority_weight"][sample["index"] == 5].mean() == pytest.approx(0.5)
+
+
+def test_targets_move_on_their_schedule_and_a_teams_state_loads():
+    team, batch = team_and_batch(target_every=100)
+    team.replay.extend(batch)
+    team.learn()
+
+    def agree():
+        return all(map(torch.equal, team.loss.online.parameters(), team.loss.targets.parameters()))
+
+    team.update_targets(99)
+    assert not agree()
+    team.update_targets(111)
+    assert agree()
+    other, _ = team_and_batch(seed=1)
+    other.load_state_dict(team.state_dict())
+    torch.testing.assert_close(other.state_dict(), team.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("env.id=CartPole-v1", "must be a VMAS scenario"),
+        ("per_group.prey.lr=1", "'prey' is not among"),
+        ("per_group.agent.seed=1", "may set only"),
+        ("per_group.agent.lr=fast", "does not fit"),
+        ("per_group.agent.shared=maybe", "does not fit"),
+        ("per_group.agent.mixer=sum", "must be one of"),
+        ("replay_size=4", "less than minibatch_size"),
+        ("random_steps=1e6", "nothing would be learned"),
+        ("env.options.actions=continuous", "one discrete action"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(dqn, tmp_path, argument, message):
+    with pytest.raises(SystemExit, match=message):
+        dqn(*TINY, argument)
+    assert not list(tmp_path.iterdir())
+
+
+def test_ppo_points_a_vmas_scenario_to_this_recipe(rlkit):
+    with pytest.raises(SystemExit, match="rlkit multi-agent-dqn"):
+        rlkit("env.id=vmas/simple_tag")
