@@ -101,8 +101,8 @@ class _StockTeam:
         self._targets.step()
 
 
-def stock(work: Workload, device: str, compile: bool) -> Result:
-    torch.set_num_threads(1)
+def stock(work: Workload, device: str, compile: bool, threads: int = 1) -> Result:
+    torch.set_num_threads(threads)
     scenario = work.env_id.removeprefix("vmas/")
     env = VmasEnv(
         scenario, num_envs=work.num_envs, continuous_actions=False, max_steps=100, device=device
@@ -125,8 +125,8 @@ def stock(work: Workload, device: str, compile: bool) -> Result:
 def _stepping(
     scenario: str, count: int, device: str, compile: bool = False, **options: int
 ) -> Contest:
-    """Step with actions drawn beforehand: ours through TorchRL's interface, VMAS through its own."""
-    fast = FastVmasEnv(scenario, count, device=device, compile=compile, **options)
+    """Step with actions drawn beforehand: ours through TorchRL's interface, VMAS directly."""
+    fast = FastVmasEnv(scenario, count, device=device, compile_physics=compile, **options)
     native = vmas.make_env(scenario, count, device, continuous_actions=False, **options)
     fast.reset()
     drawn = [(fast.full_action_spec.rand(), native.get_random_actions()) for _ in range(16)]

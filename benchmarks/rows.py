@@ -35,7 +35,10 @@ _SIMULATOR = Side("simulator alone", "ours.simulate")
 _SB3_ATARI = Side(
     "SB3",
     "sb3.train",
-    [{"threads": _CORES, "processes": processes} for processes in (False, True)],
+    [
+        {"threads": _CORES},
+        *({"threads": _CORES, "processes": True, "short_spin": x} for x in (False, True)),
+    ],
     is_peer=True,
 )
 
@@ -73,7 +76,10 @@ ROWS = {
         [
             Side("ours, compiled", "multi_agent.ours", [{"compile": True}]),
             Side(
-                "stock TorchRL", "multi_agent.stock", [{"compile": True}, {"compile": False}], True
+                "stock TorchRL",
+                "multi_agent.stock",
+                [{"compile": True}, {"compile": False}, {"compile": False, "threads": _CORES}],
+                True,
             ),
             Side("ours, eager", "multi_agent.ours", [{"compile": False}]),
         ],

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from rlkit_plugins.objectives import FusedA2CLoss
 from rlkit_plugins.recipes.launch import launch
+from rlkit_plugins.objectives import FusedA2CLoss
 from rlkit_plugins.training import (
     A2CConfig,
     Run,

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.recipes.launch import launch
+from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.training import (
     DQNConfig,
     Run,
@@ -32,7 +32,7 @@ def train(config: DQNConfig) -> dict[str, Any]:
         for batch in collector:
             step, stats = run.step + batch.numel(), {}
             for team in teams:
-                team.replay.extend(batch)
+                team.remember(batch)
                 if step >= cfg.random_steps:
                     team.learner.set_lr(run.schedule(team.config.lr, team.config.lr_end))
                     team.learn()

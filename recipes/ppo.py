@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from rlkit_plugins.recipes.launch import launch
 from rlkit_plugins.modules import SlowCopy
 from rlkit_plugins.objectives import FusedPPOLoss
-from rlkit_plugins.recipes.launch import launch
 from rlkit_plugins.training import (
     PPOConfig,
     Run,

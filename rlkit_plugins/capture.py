@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from tensordict.nn import CudaGraphModule
@@ -11,6 +12,9 @@ from tensordict.nn import CudaGraphModule
 from rlkit_plugins.tensor_level import Tensors
 
 TensorFunction = Callable[[Tensors], Tensors]
+
+# Dynamo's guards have checked the inputs already, and a small graph is mostly such overhead.
+_OPTIONS: dict[str, Any] = {"size_asserts": False, "alignment_asserts": False}
 
 
 def has_compiler() -> bool:
@@ -37,7 +41,7 @@ def capture(
 
 
 def _compiled(function: TensorFunction, fullgraph: bool) -> TensorFunction:
-    compiled = torch.compile(function, fullgraph=fullgraph, dynamic=False)
+    compiled = torch.compile(function, fullgraph=fullgraph, dynamic=False, options=_OPTIONS)
     # Dynamo counts recompilations per code object, so every learner of a sweep adds to one total.
     settings = torch._dynamo.config.patch(trace_autograd_ops=True, recompile_limit=256)
     return settings(compiled)

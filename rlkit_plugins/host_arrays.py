@@ -54,7 +54,7 @@ def _linear(layer: Any, rows: int) -> ArrayFunction | None:
     if not fits or rows * weight.numel() > _LARGEST_PRODUCT:
         return None
     matrix, bias = weight.numpy(force=True).T, layer.bias.numpy(force=True)
-    return lambda x: x.dot(matrix) + bias
+    return lambda x: x @ matrix + bias
 
 
 def _in_turn(functions: Sequence[ArrayFunction]) -> ArrayFunction:

@@ -143,7 +143,9 @@ def test_a_slow_copy_collects_whole_episodes_for_ppo_with_no_critic_on_the_gpu(t
     ],
 )
 def test_graphed_physics_steps_like_vmas(scenario, compile):
-    assert assert_steps_like_vmas(scenario, device="cuda", compile=compile).physics == "fast"
+    assert (
+        assert_steps_like_vmas(scenario, device="cuda", compile_physics=compile).physics == "fast"
+    )
 
 
 def test_the_physics_never_waits_for_the_gpu_and_a_seed_repeats_there():

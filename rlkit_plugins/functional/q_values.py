@@ -1,10 +1,14 @@
 """Choices among action values, ``[..., actions]``. A ``mask`` marks the legal actions."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from rlkit_plugins.functional.statistics import Numbers
 
-def best_action(values: Tensor, mask: Tensor | None) -> Tensor:
+
+def best_action(values: Numbers, mask: Tensor | None) -> Numbers:
     return (values if mask is None else values.masked_fill(~mask, -torch.inf)).argmax(-1)
 
 
@@ -13,7 +17,11 @@ def value_of(values: Tensor, action: Tensor) -> Tensor:
     return values.gather(-1, action.unsqueeze(-1))
 
 
-def epsilon_greedy(values: Tensor, mask: Tensor | None, epsilon: Tensor) -> Tensor:
-    """With chance ``epsilon``, drawn for each agent alone, take any legal action, else the best."""
-    noise = torch.rand(*values.shape[:-1], values.shape[-1] + 1, device=values.device)
-    return best_action(torch.where(noise[..., :1] < epsilon, noise[..., 1:], values), mask)
+def epsilon_greedy(
+    xp: Any, values: Numbers, mask: Tensor | None, epsilon: Numbers, noise: Numbers
+) -> Numbers:
+    """With chance ``epsilon``, for each agent alone, take any legal action, and else the best.
+
+    ``noise`` is uniform, with one more entry than there are actions. ``xp`` is torch or numpy.
+    """
+    return best_action(xp.where(noise[..., :1] < epsilon, noise[..., 1:], values), mask)

@@ -43,14 +43,20 @@ def convolve_changes(
     background = _majority(words[:: max(1, len(words) // 3)][:3])
     differs = (words != background).view(torch.uint8).amax(1)
     changed = _any_in_window(differs, kernel, stride, width)
-    if _share(changed) > _MOST_CHANGED_IN_FIRST:
+    if _share(changed) > _MOST_CHANGED_IN_FIRST or words.numel() > 2**30:
         return None, 0
-    windows = [
-        x.unfold(2, kernel, stride).unfold(3, kernel // width, stride // width).movedim(1, 3)
-        for x in (background, words)
-    ]
-    patches = torch.cat([windows[0].flatten(0, 2), windows[1][changed.bool()]])
-    patches, row_of = _distinct(patches.flatten(1))
+    # Gathering by flat offsets is several times faster than indexing an unfolded view.
+    words = torch.cat([background, words])
+    offsets = torch.arange(words[0].numel(), dtype=torch.int32).view(words.shape[1:])
+    offsets = offsets.unfold(1, kernel, stride).unfold(2, kernel // width, stride // width)
+    starts = (
+        offsets[0, :, :, 0, 0]
+        + torch.arange(len(words), dtype=torch.int32).view(-1, 1, 1) * words[0].numel()
+    )
+    starts = torch.cat([starts[0].flatten(), starts[1:][changed.bool()]])
+    wanted = starts.unsqueeze(1) + offsets[:, 0, 0].flatten()
+    patches = words.flatten().index_select(0, wanted.flatten()).view(wanted.shape)
+    patches, row_of = _distinct(patches)
     patches = patches.view(torch.uint8).to(weight.dtype)
     table = _apply(patches.sub_(offset) if offset else patches, weight, bias)
     index, applied = row_of[_table_rows(changed)], 1

@@ -17,6 +17,7 @@ from rlkit_plugins.functional.static_background import Convolution, convolve_cha
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 _FEWEST_IMAGES_TO_SHARE = 32
+_FEW_ROWS = 128
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 
@@ -138,8 +139,10 @@ class ConvTrunk(nn.Module):
             for weight, bias, stride in layers[applied:]:
                 features = F.conv2d(features, weight, bias, stride).relu_()
             # Flattening in memory order needs no copy.
-            features = self.mlp(features.permute(0, 2, 3, 1).flatten(1))
-        return features.float().view(*pixels.shape[:-3], -1)
+            features = features.permute(0, 2, 3, 1).flatten(1)
+            for layer in self.mlp:
+                features = _linear(layer, features) if type(layer) is nn.Linear else layer(features)
+        return features.float().contiguous().view(*pixels.shape[:-3], -1)
 
     def _layers(self) -> list[Convolution]:
         layers = []
@@ -154,8 +157,7 @@ class ConvTrunk(nn.Module):
     def _dense_input(self, images: Tensor) -> Tensor:
         dtype = torch.bfloat16 if self.bf16 else torch.float32
         # Channels-last is the fast layout. Asking for it by name would fail under vmap.
-        features = images.movedim(1, -1).to(dtype, copy=True, memory_format=torch.contiguous_format)
-        features = features.movedim(-1, 1)
+        features = torch.stack(images.unbind(1), -1).to(dtype).movedim(-1, 1)
         return features.sub_(self.offset) if self.offset else features
 
 
@@ -171,6 +173,13 @@ class JoinedTrunk(nn.Module):
     def forward(self, *observations: Tensor) -> Tensor:
         pairs = zip(self.branches, observations, strict=True)
         return self.mlp(torch.cat([branch(value) for branch, value in pairs], -1))
+
+
+def _linear(layer: nn.Linear, features: Tensor) -> Tensor:
+    if features.is_cpu and len(features) <= _FEW_ROWS:
+        # With few rows and wide weights, MKL is a third quicker on the transposed product.
+        return torch.addmm(layer.bias.unsqueeze(1), layer.weight, features.T).T
+    return layer(features)
 
 
 def _may_skip_background(images: Tensor) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+import numpy as np
 import torch
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from torchrl.modules import QMixer, VDNMixer
 
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.functional.q_values import best_action, epsilon_greedy
+from rlkit_plugins.host_arrays import ArrayFunction, array_function
 from rlkit_plugins.tensor_level import ACTION_MASK, Key, as_path
 
 MIXERS = ("none", "vdn", "qmix")
@@ -47,6 +49,12 @@ class _Joining(nn.Module):
     def forward(self, *observations: Tensor) -> Tensor:
         return self.network(self.join(observations))
 
+    def array_function(self, rows: int) -> ArrayFunction | None:
+        if self.dims != [1] or (network := array_function(self.network, rows)) is None:
+            return None
+        # With agents in front, numpy makes one product for each agent, and not for each env.
+        return lambda observation: network(observation.swapaxes(0, 1)).swapaxes(0, 1)
+
 
 class _StateMixing(_Joining):
     """Gives a ``QMixer`` all of the group's observations as the state."""
@@ -69,8 +77,20 @@ class EpsilonGreedy(nn.Module):
 
     def forward(self, values: Tensor, mask: Tensor | None = None) -> Tensor:
         if exploration_type() == ExplorationType.RANDOM:
-            return epsilon_greedy(values, mask, self.epsilon)
+            return epsilon_greedy(torch, values, mask, self.epsilon, _noise(values, values.device))
         return best_action(values, mask)
+
+    def array_function(self, rows: int) -> ArrayFunction:
+        if exploration_type() != ExplorationType.RANDOM:
+            return lambda values: best_action(values, None)
+        epsilon = float(self.epsilon)
+        return lambda values: epsilon_greedy(
+            np, values, None, epsilon, _noise(values, "cpu").numpy()
+        )
+
+
+def _noise(values: Tensor | np.ndarray, device: torch.device | str) -> Tensor:
+    return torch.rand(*values.shape[:-1], values.shape[-1] + 1, device=device)
 
 
 class GroupQ(nn.Module):

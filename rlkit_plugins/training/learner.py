@@ -113,12 +113,6 @@ class Learner:
                 for key, value in data.items()
             }
 
-    def split(self, sample: TensorDictBase, size: int) -> Iterator[Tensors]:
-        """Yield a sample that is in random order already, ``size`` steps at a time."""
-        parts = {key: value.split(size) for key, value in self._read(sample).items()}
-        for values in zip(*parts.values(), strict=True):
-            yield dict(zip(parts, values, strict=True))
-
     def step(self, minibatch: Tensors | TensorDictBase) -> dict[str, Tensor]:
         """Update once. Returns the loss's scalars and ``grad_norm``, still on the device."""
         data = minibatch if isinstance(minibatch, dict) else self._read(minibatch)

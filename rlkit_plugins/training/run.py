@@ -1,5 +1,6 @@
 """All that happens around a recipe's loop: logs, evaluation, checkpoints and the final report."""
 
+import gc
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -134,6 +135,8 @@ class Run:
             self._steady_seconds += now - self._lap
         else:
             self._warm_up_seconds = now - self._lap
+            # A full collection would walk all that the imports and the compiler have made.
+            gc.freeze()
         episodes_before = self._log.episodes
         self.step, self._batches, self._lap = self.step + steps, self._batches + 1, now
         self._log.add(batch, stats)
@@ -218,6 +221,7 @@ class Run:
             if self.step and kind is None:
                 self._report()
         finally:
+            gc.unfreeze()
             self._evaluator.close()
             self._env.close(raise_if_closed=False)
 

@@ -45,7 +45,9 @@ class SharedStream:
 
 def assert_steps_like_vmas(scenario, steps=12, count=6, device="cpu", actions="grid", **options):
     """Step both from the same states, crowded together and then thrown at the walls."""
-    ours_only = {name: options.pop(name) for name in ("compile", "physics") if name in options}
+    ours_only = {
+        name: options.pop(name) for name in ("compile_physics", "physics") if name in options
+    }
     ours = FastVmasEnv(scenario, count, actions=actions, device=device, **ours_only, **options)
     continuous = actions == "continuous"
     theirs = vmas.make_env(make_scenario(scenario), count, device, continuous, **options)
@@ -128,14 +130,18 @@ def test_many_envs_and_agents_are_stepped_in_parts_like_vmas(monkeypatch):
 
 @pytest.mark.skipif(not has_compiler(), reason="needs a C++ compiler")
 def test_the_step_compiles_as_one_graph_that_follows_changed_properties():
-    assert assert_steps_like_vmas(Hooked, 6, compile=True).physics == "fast"
+    graphs = torch._dynamo.utils.counters["stats"]
+    before = graphs["unique_graphs"]
+    assert assert_steps_like_vmas(Hooked, 6, compile_physics=True).physics == "fast"
+    assert graphs["unique_graphs"] == before + 2  # One for moving and one for turning.
 
 
 def test_the_step_reads_nothing_back_to_the_host():
     env = FastVmasEnv(Hooked, 3)
     env.rollout(2)
     physics = FastPhysics(env.world)
-    physics._on_arrays, before = False, env.world.agents[0].state.pos
+    physics._on_arrays = physics._on_host = False
+    before = env.world.agents[0].state.pos
     actions = leaves(env.full_action_spec.rand())
     with NoHostReads():
         for group, decoder in env.group_actions.items():

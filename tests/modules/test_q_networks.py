@@ -1,10 +1,13 @@
 import pytest
 import torch
+from torchrl.collectors import Collector
 from torchrl.envs import ExplorationType, set_exploration_type
 
+from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.envs import FastVmasEnv
-from rlkit_plugins.modules import EpsilonGreedy, GroupQ
+from rlkit_plugins.modules import EpsilonGreedy, GroupQ, MultiAgentQ
 from rlkit_plugins.modules.q_networks import AgentLinear
+from tests.counting import assert_same_batch
 
 
 def test_each_agent_uses_its_own_weights_even_when_there_are_as_many_envs():
@@ -30,3 +33,24 @@ def test_agents_explore_apart_among_the_legal_actions_and_only_while_collecting(
 def test_continuous_actions_are_refused():
     with pytest.raises(ValueError, match="one discrete action"):
         GroupQ(FastVmasEnv("simple", actions="continuous"), "agents")
+
+
+@pytest.mark.parametrize("kind", [ExplorationType.RANDOM, ExplorationType.DETERMINISTIC])
+def test_acting_in_numpy_gives_the_stock_collectors_actions(kind):
+    def collect(collector):
+        torch.manual_seed(1)
+        return next(iter(collector))
+
+    envs = [FastVmasEnv("simple_tag", 3) for _ in range(2)]
+    model = MultiAgentQ([GroupQ(envs[0], group) for group in envs[0].group_map])
+    model.groups["adversary"].exploration.epsilon.fill_(0.5)
+    collectors = [
+        make(env, model.policy, frames_per_batch=30, exploration_type=kind)
+        for make, env in zip((RolloutCollector, Collector), envs, strict=True)
+    ]
+    for collector in collectors:
+        collector.set_seed(0)
+        collector.reset()
+    ours, theirs = (collect(collector).exclude("collector") for collector in collectors)
+    assert collectors[0]._actor.on_arrays
+    assert_same_batch(ours, theirs)

@@ -153,8 +153,8 @@ def team_and_batch(**options):
 def test_replay_by_agent_keeps_each_agents_own_transition_and_the_newest():
     team, batch = team_and_batch(replay_size=9, minibatch_size=4)
     batch["next", "terminated"][1, -1] = True
-    team.replay.extend(batch)
-    kept, newest = team.replay.buffer[:], batch[:, -1]
+    team.remember(batch)
+    kept, newest = team.replay.columns, batch[:, -1]
     for key in (
         ("adversary", "observation"),
         ("adversary", "action"),
@@ -164,21 +164,9 @@ def test_replay_by_agent_keeps_each_agents_own_transition_and_the_newest():
     assert kept["next", "terminated"].flatten().tolist() == [False] * 3 + [True] * 3 + [False] * 3
 
 
-def test_prioritised_replay_draws_by_error_and_weighs_against_it():
-    team, batch = team_and_batch(prioritized=True, replay_unit="group")
-    team.replay.extend(batch)
-    errors = torch.ones(12, 1).index_fill(0, torch.tensor(5), 4 ** (1 / 0.3))
-    team.replay.update_priorities({"index": torch.arange(12), "td_error": errors})
-    team.replay.extend(batch[:1, :1])
-    sample = team.replay.sample(19_000)
-    expected = [1000] * 5 + [4000] + [1000] * 6 + [4000]
-    assert sample["index"].bincount().tolist() == pytest.approx(expected, rel=0.12)
-    assert sample["priority_weight"][sample["index"] == 5].mean() == pytest.approx(0.5)
-
-
 def test_targets_move_on_their_schedule_and_a_teams_state_loads():
     team, batch = team_and_batch(target_every=100)
-    team.replay.extend(batch)
+    team.remember(batch)
     team.learn()
 
     def agree():

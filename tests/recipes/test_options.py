@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 
 import numpy as np
-import pygame
 import pytest
 from PIL import Image
 
 from rlkit_plugins.training import run as run_module
 from tests.recipes.folders import COUNTING, TINY, column, stored, summary
+
+pygame = pytest.importorskip("pygame")
 
 
 def test_cartpole_classic_learns_with_no_critic_from_fifty_episodes_a_round(rlkit, capsys):

@@ -53,14 +53,14 @@ class Ticking(EnvBase):
 
     def _reset(self, tensordict=None):
         mask = (TensorDict() if tensordict is None else tensordict).get("_reset", None)
-        mask = torch.tensor(True) if mask is None else mask.view(self.batch_size)
+        mask = torch.tensor(True) if mask is None else mask.view(self.batch_size).cpu()
         self.episode, self.time = self.episode + mask, self.time * ~mask
         return self.draw(self.observation_spec)
 
     def _step(self, tensordict):
         self.time = self.time + 1
         outcome = self.draw(self.observation_spec).update(self.draw(self.full_reward_spec))
-        return outcome.set("done", (self.time == 2 + self.index % 4).unsqueeze(-1))
+        return outcome.set("done", (self.time == 2 + self.index % 4).unsqueeze(-1).to(self.device))
 
     def _set_seed(self, seed):
         pass

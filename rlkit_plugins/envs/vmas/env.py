@@ -14,7 +14,7 @@ from rlkit_plugins.envs.vmas.actions import KINDS, GroupActions, action_shape
 from rlkit_plugins.envs.vmas.drawing import draw_world, visible_reach
 from rlkit_plugins.envs.vmas.groups import checked_groups, default_groups
 from rlkit_plugins.envs.vmas.physics import FastPhysics, Uncovered
-from rlkit_plugins.envs.vmas.scenarios import import_vmas, make_scenario, make_world
+from rlkit_plugins.envs.vmas.scenarios import make_scenario, make_world, overrides
 from rlkit_plugins.envs.vmas.trial import compare_with_vmas
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.seeding import RandomStream
@@ -40,7 +40,7 @@ class FastVmasEnv(TensorLevelEnv):
             axis, and ``"continuous"`` takes floats and clips them to their range.
         movement_rate: multiplies every movement.
         physics: ``"vmas"`` forces VMAS's own.
-        compile, cuda_graph: how to run the fast physics.
+        compile_physics, cuda_graph: how to run the fast step.
         options: passed to the scenario's ``make_world``.
 
     Attributes:
@@ -58,7 +58,7 @@ class FastVmasEnv(TensorLevelEnv):
         actions: str = "grid",
         movement_rate: float = 1.0,
         physics: str = "auto",
-        compile: bool = False,
+        compile_physics: bool = False,
         cuda_graph: bool = True,
         seed: int | None = None,
         device: torch.device | str | None = None,
@@ -80,6 +80,7 @@ class FastVmasEnv(TensorLevelEnv):
         self._stream = RandomStream(self.device, seed)
         self._steps = torch.zeros(num_envs, 1, dtype=torch.int64, device=self.device)
         self._visible_reach = 0.0
+        self._can_end = overrides(self.scenario, "done")
         with self._stream, torch.no_grad():
             self.world = make_world(self.scenario, num_envs, self.device, options)
             self._agents = self.world.policy_agents
@@ -89,7 +90,9 @@ class FastVmasEnv(TensorLevelEnv):
             if physics == "auto":
                 try:
                     compare_with_vmas(self.world)
-                    self._fast = FastPhysics(self.world, compile=compile, cuda_graph=cuda_graph)
+                    self._fast = FastPhysics(
+                        self.world, compile=compile_physics, cuda_graph=cuda_graph
+                    )
                 except Uncovered as reason:
                     self._fall_back(reason)
         # The trial has drawn numbers, and which physics runs must not change what a seed gives.
@@ -180,10 +183,9 @@ class FastVmasEnv(TensorLevelEnv):
 
     def _reset_some(self, rows: Tensor) -> None:
         scenario = self.scenario
-        stock = import_vmas().simulator.scenario.BaseScenario.env_reset_world_at
         if (
             self._fast is not None
-            and type(scenario).env_reset_world_at is stock
+            and not overrides(scenario, "env_reset_world_at")
             and all(
                 type(agent.dynamics).__module__.startswith("vmas.") for agent in self.world.agents
             )
@@ -208,14 +210,17 @@ class FastVmasEnv(TensorLevelEnv):
             self._step_world()
             scenario.post_step()
             # A scenario may hand out one tensor twice, and change it in between.
-            rewards = [scenario.reward(agent).clone() for agent in self._agents]
+            rewards = [
+                scenario.reward(agent).to(torch.float32, copy=True) for agent in self._agents
+            ]
             outcome = self._observe()
-            terminated = scenario.done().to(torch.bool, copy=True).reshape(-1, 1)
+            ended = scenario.done() if self._can_end else None
         for group, members in self._members.items():
             stacked = torch.stack([rewards[index] for index in members], 1)
-            outcome[group, "reward"] = stacked.float().view(self.num_envs, len(members), 1)
+            outcome[group, "reward"] = stacked.view(self.num_envs, len(members), 1)
         self._steps = self._steps + 1
         truncated = self._steps >= (self.max_steps or torch.iinfo(torch.int64).max)
+        terminated = torch.zeros_like(truncated) if ended is None else ended.reshape(-1, 1) != 0
         outcome["terminated"], outcome["truncated"] = terminated, truncated
         outcome["done"] = terminated | truncated
         if self._viewer is not None:

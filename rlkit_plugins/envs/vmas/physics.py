@@ -97,13 +97,13 @@ class FastPhysics:
                         f"{entity.name} is a {type(entity.shape).__name__} that collides"
                     )
         others = movers + obstacles
-        reach = [[-1.0] * len(others) for _ in movers]
+        reach = [[(-1.0,)] * len(others) for _ in movers]
         touches = False
         for row, mover in enumerate(movers):
             for column in range(row + 1, len(others)) if mover.collide else ():
                 if _collide(mover, other := others[column]):
                     touches = True
-                    reach[row][column] = mover.shape.radius + other.shape.radius
+                    reach[row][column] = (mover.shape.radius + other.shape.radius,)
                     if column < len(movers):
                         reach[column][row] = reach[row][column]
         return (obstacles, reach) if touches else ([], [])
@@ -119,12 +119,13 @@ class FastPhysics:
         self._add(bodies, "max_speed", [e.max_speed for e in movers], _NO_LIMIT, 1)
         self._add(bodies, "max_velocity", [e.v_range for e in movers], _NO_LIMIT, 2)
         self._add(bodies, "gravity", [e.gravity for e in movers], 0.0, 2)
-        bodies["gravity"] = world._gravity.view(2, 1, 1) + bodies.get("gravity", 0)
+        shared = world._gravity.view(2, 1, 1)
+        bodies["gravity"] = shared + bodies["gravity"] if "gravity" in bodies else shared
         if (sides := [world.x_semidim, world.y_semidim]) != [None, None]:
             limits = [[[_NO_LIMIT if side is None else float(side)]] for side in sides]
             bodies["bounds"] = self._constant("bounds", limits)
         if reach:
-            bodies["reach"] = self._constant("reach", reach).unsqueeze(-1)
+            bodies["reach"] = self._constant("reach", reach)
         moved = advance(bodies)["moved"].unbind()
         for state, position, velocity in zip(states, moved, moved[len(states) :], strict=False):
             state.pos, state.vel = position, velocity
@@ -134,7 +135,7 @@ class FastPhysics:
         torques = self._applied(turners, "torque", "max_t", "t_range", states[0].ang_vel)
         state = torch.stack([s.rot for s in states] + [s.ang_vel for s in states] + torques)
         # Most agents may turn and never do. Only on the host is that free to find out.
-        if self._on_arrays and not state.numpy()[len(states) :].any():
+        if self._on_host and not state.numpy()[len(states) :].any():
             return
         inertia = [entity.moment_of_inertia for entity in turners]
         bodies = self._properties(turners, 1, inertia, "angular_friction")

@@ -65,3 +65,9 @@ def make_world(scenario: Any, num_envs: int, device: Any, options: dict[str, Any
             if (unknown := re.search(pattern, str(error))) is None or unknown[1] not in options:
                 raise
             raise UsageError(f"The scenario has no option {unknown[1]!r}.") from error
+
+
+def overrides(scenario: Any, method: str) -> bool:
+    """Whether the scenario has its own ``method``, and not the one that it would inherit."""
+    inherited = getattr(import_vmas().simulator.scenario.BaseScenario, method)
+    return getattr(getattr(scenario, method), "__func__", None) is not inherited

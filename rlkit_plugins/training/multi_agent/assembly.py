@@ -59,7 +59,7 @@ def build_multi_agent_env(
     settings, training = config.env, num_envs is None
     chosen = {
         "device": config.device,
-        "compile": training and config.compile,
+        "compile_physics": training and config.compile,
         "seed": derive_seeds(1, config.seed)[0],
     }
     base = make_env(

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 
 import torch
+from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.objectives import HardUpdate, SoftUpdate
 
 from rlkit_plugins.modules import MultiAgentQ
 from rlkit_plugins.objectives import MultiAgentDQNLoss
+from rlkit_plugins.replay import NStepTransitions, RingBuffer
+from rlkit_plugins.tensor_level import as_path
 from rlkit_plugins.training.learner import Learner
 from rlkit_plugins.training.log import crossed
 from rlkit_plugins.training.multi_agent.config import DQNConfig
-from rlkit_plugins.training.multi_agent.replay import GroupReplay
 from rlkit_plugins.training.scores import column_name
 
 
@@ -45,7 +47,9 @@ class Team:
             compile=bool(config.compile),
             cuda_graph=True,
         )
-        self.replay = GroupReplay(config, group, self.loss.tensor_in_keys)
+        self.replay = RingBuffer(config.replay_size, config.prioritized)
+        self._n_step = NStepTransitions(config.gamma, config.n_steps)
+        self._keys = self.loss.tensor_in_keys
         self._targets_step = 0
         self.explore(0)
 
@@ -57,18 +61,36 @@ class Team:
         self._epsilon = 1.0 if step < config.random_steps else epsilon
         self._networks.exploration.epsilon.fill_(self._epsilon)
 
+    def remember(self, batch: TensorDictBase) -> None:
+        """Add the group's transitions in a collected batch, ``[envs, time]``, to its replay."""
+        if self.config.n_steps > 1:
+            batch = self._n_step(batch.select(*self._keys, ("next", "done"), strict=False))
+        if not batch.batch_size.numel():
+            return
+        agents = batch[self.group, "action"].shape[2] if self.config.replay_unit == "agent" else 1
+        rows = {}
+        for key in self._keys:
+            if (value := batch.get(key, None)) is None:
+                continue
+            rows[key] = value = value.transpose(0, 1).flatten(0, 1)
+            if agents > 1 and self.group in as_path(key):
+                rows[key] = value.flatten(0, 1).unsqueeze(1)
+            elif agents > 1:
+                rows[key] = value.repeat_interleave(agents, 0)
+        self.replay.extend(rows)
+
     def learn(self) -> None:
         """Make the updates that follow a batch, on one draw from the replay buffer."""
-        config, replay = self.config, self.replay
-        if not len(replay.buffer):
+        if not len(self.replay):
             return
-        sample = replay.sample(config.updates * config.minibatch_size)
-        for minibatch in self.learner.split(sample, config.minibatch_size):
-            self.learner.step(minibatch)
-        if config.prioritized:
+        size = self.config.minibatch_size
+        sample, index = self.replay.sample(self.config.updates * size)
+        for values in zip(*(value.split(size) for value in sample.values()), strict=True):
+            self.learner.step(dict(zip(sample, values, strict=True)))
+        if self.config.prioritized:
             with torch.no_grad():
-                self.loss(sample)
-            replay.update_priorities(sample)
+                self.loss(steps := TensorDict(sample, index.shape))
+            self.replay.update_priorities(index, steps["td_error"])
 
     def update_targets(self, step: int) -> None:
         """Move the target networks if ``target_every`` steps have passed."""

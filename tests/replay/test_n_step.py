@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tensordict import TensorDict
 
-from rlkit_plugins.collectors import NStepTransitions
+from rlkit_plugins.replay import NStepTransitions
 from tests.counting import counting_env, roll
 
 
