@@ -67,6 +67,9 @@ class EpsilonGreedy(nn.Module):
     """Maps action values, and optionally the legal actions, to an index.
 
     It explores only under TorchRL's random exploration type, which collectors set.
+
+    Attributes:
+        random_envs: the envs, on dim 0, in which every action is then random.
     """
 
     epsilon: Tensor
@@ -74,10 +77,13 @@ class EpsilonGreedy(nn.Module):
     def __init__(self, epsilon: float = 1.0) -> None:
         super().__init__()
         self.register_buffer("epsilon", torch.tensor(float(epsilon)))
+        self.random_envs = slice(0)
 
     def forward(self, values: Tensor, mask: Tensor | None = None) -> Tensor:
         if exploration_type() == ExplorationType.RANDOM:
-            return epsilon_greedy(torch, values, mask, self.epsilon, _noise(values, values.device))
+            return epsilon_greedy(
+                torch, values, mask, self.epsilon, self._noise(values, values.device)
+            )
         return best_action(values, mask)
 
     def array_function(self, rows: int) -> ArrayFunction:
@@ -85,12 +91,14 @@ class EpsilonGreedy(nn.Module):
             return lambda values: best_action(values, None)
         epsilon = float(self.epsilon)
         return lambda values: epsilon_greedy(
-            np, values, None, epsilon, _noise(values, "cpu").numpy()
+            np, values, None, epsilon, self._noise(values, "cpu").numpy()
         )
 
-
-def _noise(values: Tensor | np.ndarray, device: torch.device | str) -> Tensor:
-    return torch.rand(*values.shape[:-1], values.shape[-1] + 1, device=device)
+    def _noise(self, values: Tensor | np.ndarray, device: torch.device | str) -> Tensor:
+        noise = torch.rand(*values.shape[:-1], values.shape[-1] + 1, device=device)
+        if self.random_envs.stop:
+            noise[self.random_envs, ..., 0] = -1
+        return noise
 
 
 class GroupQ(nn.Module):

@@ -38,7 +38,7 @@ def row(run, **players):
 
 
 def test_tag_is_learned_fills_its_folder_and_scores_the_same_in_stock_vmas(dqn, capsys):
-    run = dqn("total_steps=400000", "eval.every=200000", "eval.final_episodes=256", "device=cpu")
+    run = dqn("total_steps=300000", "eval.every=200000", "eval.final_episodes=256", "device=cpu")
     printed = capsys.readouterr().out
     assert (
         "Group adversary: adversary_0, adversary_1, adversary_2" in printed and "catches" in printed
@@ -47,12 +47,14 @@ def test_tag_is_learned_fills_its_folder_and_scores_the_same_in_stock_vmas(dqn, 
     assert row(run, adversary="scripted", agent="random")["catches"] == pytest.approx(105, abs=10)
     assert row(run, adversary="scripted", agent="learned")["catches"] < 70
     chasing = row(run, adversary="learned", agent="random")
-    assert chasing["catches"] > 10
+    assert chasing["catches"] > 30
     assert summary(run)["eval_return"] == row(run, adversary="learned", agent="learned")["returns"]
     assert len(column(run, "eval_vs_random/agent")) == 1
     assert Image.open(run / "policy.gif").n_frames > 50 and (run / "curves.png").exists()
 
-    settings = DQNConfig(device="cpu", hidden=config(run)["hidden"])
+    settings = DQNConfig(
+        device="cpu", **{k: config(run)[k] for k in ("hidden", "mixer", "per_group")}
+    )
     settings.env.id = "vmas/simple_tag"
     model = build_q_model(settings := prepare(settings), build_multi_agent_env(settings))
     load_checkpoint(run, model=model)
@@ -117,6 +119,7 @@ def test_a_seed_repeats_a_run_and_scores_are_raw(dqn):
 
 def test_each_group_follows_its_own_options(dqn):
     own = [
+        "env.id=vmas/simple_tag",
         "per_group.agent.lr=0",
         "per_group.agent.epsilon_end=0.5",
         "per_group.adversary.mixer=qmix",
@@ -162,6 +165,24 @@ def test_replay_by_agent_keeps_each_agents_own_transition_and_the_newest():
     ):
         assert torch.equal(kept[key].squeeze(1), newest[key].flatten(0, 1))
     assert kept["next", "terminated"].flatten().tolist() == [False] * 3 + [True] * 3 + [False] * 3
+
+
+def test_each_group_plays_at_random_in_its_own_share_of_the_envs():
+    shares = {"adversary": {"random_share": 0.25}, "agent": {"random_share": 0.5}}
+    settings = DQNConfig(device="cpu", epsilon_start=0, random_steps=0, per_group=shares)
+    settings.env.id, settings.env.num_envs = "vmas/simple_tag", 4
+    env = build_multi_agent_env(settings := prepare(settings))
+    model = build_q_model(settings, env)
+    teams = [Team(settings, model, group) for group in shares]
+    batch = RolloutCollector(env, model.policy, frames_per_batch=40).rollout()
+    greedy = model.policy(batch.clone())
+    strayed = [
+        (batch[x.group, "action"] != greedy[x.group, "action"]).flatten(1).any(1) for x in teams
+    ]
+    assert [x.tolist() for x in strayed] == [
+        [True, False, False, False],
+        [False, True, True, False],
+    ]
 
 
 def test_targets_move_on_their_schedule_and_a_teams_state_loads():

@@ -39,6 +39,8 @@ def fill_multi_agent(config: DQNConfig) -> None:
     if config.epsilon_steps is None:
         config.epsilon_steps = math.ceil(_SHARE_OF_RUN_EXPLORING * config.total_steps)
     groups = [config.for_group(group) for group in probe.group_map]
+    if sum(own.random_share for own in groups) > 1:
+        raise UsageError("The groups' random_share must add up to at most 1.")
     if config.threads is None:
         config.threads = 1
     batches = config.total_steps / (env.num_envs * config.rollout_length)

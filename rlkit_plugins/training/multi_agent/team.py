@@ -25,7 +25,8 @@ class Team:
     """
 
     def __init__(self, config: DQNConfig, model: MultiAgentQ, group: str) -> None:
-        self.config = config = config.for_group(group)
+        run = config
+        self.config = config = run.for_group(group)
         self.group, self._networks = group, model.groups[group]
         self._groups: Sequence[str] = list(model.groups)
         self.loss = MultiAgentDQNLoss(
@@ -51,6 +52,12 @@ class Team:
         self._n_step = NStepTransitions(config.gamma, config.n_steps)
         self._keys = self.loss.tensor_in_keys
         self._targets_step = 0
+        # Each group plays at random in envs of its own, so that the others meet it there.
+        shares = [
+            run.for_group(g).random_share for g in self._groups[: self._groups.index(group) + 1]
+        ]
+        edges = (round(config.env.num_envs * sum(x)) for x in (shares[:-1], shares))
+        self._networks.exploration.random_envs = slice(*edges)
         self.explore(0)
 
     def explore(self, step: int) -> None:
