@@ -30,16 +30,16 @@ def train(config: DQNConfig) -> dict[str, Any]:
 
     with Run(cfg, model=model, env=env, learner=teams) as run:
         for batch in collector:
-            step, stats = run.step + batch.numel(), {}
+            step = run.step + batch.numel()
             for team in teams:
                 team.remember(batch)
                 if step >= cfg.random_steps:
                     team.learner.set_lr(run.schedule(team.config.lr, team.config.lr_end))
                     team.learn()
                     team.update_targets(step)
-                stats |= team.read_stats()
+            run.record(batch, {k: x for team in teams for k, x in team.read_stats().items()})
+            for team in teams:
                 team.explore(step)
-            run.record(batch, stats)
             if run.finished:
                 break
     return run.summary

@@ -20,6 +20,7 @@ END_FLAGS = ("done", "terminated", "truncated")
 END_OF_LIFE = "end-of-life"  # The name that TorchRL's EndOfLifeTransform uses.
 # In a group of agents, as in TorchRL's PettingZoo envs: the legal actions, and who is active.
 ACTION_MASK, ACTIVE = "action_mask", "mask"
+TEAM_REWARD, TEAM_ACTIVE = "team_reward", "team_mask"  # What NStepTransitions adds for mixers.
 STEPS_TO_NEXT = "steps_to_next_obs"  # The name that TorchRL's MultiStep uses.
 SUCCESS = "is_success"  # The name that gymnasium's goal envs use in their info.
 

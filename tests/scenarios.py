@@ -47,6 +47,7 @@ class Hooked(BaseScenario):
         for entity in world.entities:
             entity.set_pos(torch.rand(rows, 2, device=world.device) * 0.8 - 0.4, env_index)
         world.agents[0].mass = 0.5 + np.random.rand()
+        world.agents[2].action.u_multiplier_tensor[0] = 1 + random.random()
         world.agents[1].mass = 0.5 + random.random()
         world.landmarks[1].linear_friction = torch.rand(world.batch_dim, 1, device=world.device)
 

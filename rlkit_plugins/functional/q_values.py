@@ -25,3 +25,11 @@ def epsilon_greedy(
     ``noise`` is uniform, with one more entry than there are actions. ``xp`` is torch or numpy.
     """
     return best_action(xp.where(noise[..., :1] < epsilon, noise[..., 1:], values), mask)
+
+
+def team_reward(rewards: Tensor, active: Tensor | None) -> Tensor:
+    """Return the mean, ``[..., 1, 1]``, of the ``active`` agents' ``[..., agents, 1]`` rewards."""
+    if active is None:
+        return rewards.mean(-2, keepdim=True)
+    total = rewards.where(active, 0).sum(-2, keepdim=True)
+    return total / active.sum(-2, keepdim=True).clamp_min(1)

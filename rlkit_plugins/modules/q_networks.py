@@ -166,7 +166,9 @@ class MultiAgentQ(nn.Module):
 
     def __init__(self, groups: Sequence[GroupQ]) -> None:
         super().__init__()
-        self.members = nn.ModuleList(groups)
+        # Saved by name, so that weights reach their own group whatever the order. A module's name
+        # cannot hold a dot or be one of ModuleDict's attributes.
+        self.members = nn.ModuleDict({f"group_{x.group}".replace(".", "_"): x for x in groups})
         self.groups: Mapping[str, GroupQ] = {member.group: member for member in groups}
         acting = [module for member in groups for module in member.acting()]
         actions = [(group, "action") for group in self.groups]

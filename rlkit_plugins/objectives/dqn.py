@@ -14,9 +14,18 @@ from torchrl.objectives import LossModule
 from rlkit_plugins import torchrl_private
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.functional import losses
-from rlkit_plugins.functional.q_values import best_action, value_of
+from rlkit_plugins.functional.q_values import best_action, team_reward, value_of
 from rlkit_plugins.lowering import flatten_modules, lower
-from rlkit_plugins.tensor_level import ACTION_MASK, ACTIVE, STEPS_TO_NEXT, Key, Tensors, in_next
+from rlkit_plugins.tensor_level import (
+    ACTION_MASK,
+    ACTIVE,
+    STEPS_TO_NEXT,
+    TEAM_ACTIVE,
+    TEAM_REWARD,
+    Key,
+    Tensors,
+    in_next,
+)
 
 _PRIORITY, _WEIGHT, _REAL = "td_error", "priority_weight", ("collector", "mask")
 
@@ -126,7 +135,8 @@ class MultiAgentDQNLoss(LossModule):
         for values, _ in self._pairs:
             group = values.group
             both = [*values.network_keys, *values.state_keys, (group, ACTIVE)]
-            after = [(group, name) for name in ("reward", "terminated", ACTION_MASK)]
+            mixed = () if values.mixer is None else (TEAM_REWARD, TEAM_ACTIVE)
+            after = [(group, name) for name in ("reward", "terminated", ACTION_MASK, *mixed)]
             keys += [*both, (group, "action"), *map(in_next, both + after)]
         return list(dict.fromkeys(keys))
 
@@ -192,17 +202,18 @@ class MultiAgentDQNLoss(LossModule):
             _group_or_root(data, group, name, best) for name in ("reward", "terminated")
         )
         goes_on = ~ended
-        if (stays := data.get(("next", group, ACTIVE))) is not None:
+        stays = data.get(("next", group, ACTIVE))
+        if online.mixer is not None:
+            stays = data.get(("next", group, TEAM_ACTIVE), stays)
+        if stays is not None:
             goes_on = goes_on & stays.reshape(best.shape)
         if legal is not None:
             goes_on = goes_on & legal.any(-1, keepdim=True)
         best = _only(goes_on, best)
         if online.mixer is not None:
             best = _only(goes_on.any(-2, keepdim=True), target.mix(best, after, batch_size))
-            count = (
-                values.shape[-2] if active is None else active.sum(-2, keepdim=True).clamp_min(1)
-            )
-            reward = _only(active, reward).sum(-2, keepdim=True) / count
+            summed = data.get(("next", group, TEAM_REWARD))
+            reward = team_reward(reward, active) if summed is None else summed[..., :1, :]
         steps = data.get(STEPS_TO_NEXT)
         return reward + best * (
             self.discount if steps is None else self.discount ** _spread(steps, best)

@@ -5,7 +5,16 @@ from tensordict import TensorDictBase
 from tensordict.utils import expand_as_right
 
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.tensor_level import ACTIVE, STEPS_TO_NEXT, as_path, beside, leaves
+from rlkit_plugins.functional.q_values import team_reward
+from rlkit_plugins.tensor_level import (
+    ACTIVE,
+    STEPS_TO_NEXT,
+    TEAM_ACTIVE,
+    TEAM_REWARD,
+    as_path,
+    beside,
+    leaves,
+)
 
 
 class NStepTransitions:
@@ -14,7 +23,9 @@ class NStepTransitions:
     Every ``reward`` becomes the discounted sum on the way, and ``"steps_to_next_obs"`` says how
     many steps that is. TorchRL's ``MultiStep`` shortens the returns at the end of each batch; this
     holds those steps back until the next, so the result does not depend on how batches are cut.
-    An agent that turns inactive on the way collects no more, and stays inactive.
+    An agent that turns inactive on the way collects no more, and stays inactive. So a group with
+    such a mask also gets ``"team_reward"``, the same sum over its active agents' mean reward, and
+    keeps the true mask as ``"team_mask"``. A mixer learns from those.
     """
 
     def __init__(self, gamma: float, steps: int) -> None:
@@ -35,7 +46,13 @@ class NStepTransitions:
         if not ready:
             return result
         outcome = leaves(batch["next"])
-        rewards = {k: x[:, :ready] for k, x in outcome.items() if as_path(k)[-1] == "reward"}
+        for key in [
+            k for k in outcome if as_path(k)[-1] == ACTIVE and beside(k, "reward") in outcome
+        ]:
+            reward, team = outcome[beside(key, "reward")], beside(key, TEAM_REWARD)
+            outcome[team] = team_reward(reward, batch[key].reshape(reward.shape)).expand_as(reward)
+        summed = ("reward", TEAM_REWARD)
+        rewards = {k: x[:, :ready] for k, x in outcome.items() if as_path(k)[-1] in summed}
         active = {k: x[:, :ready] for k, x in outcome.items() if as_path(k)[-1] == ACTIVE}
         done = outcome["done"].squeeze(-1)
         going, taken = ~done[:, :ready], torch.ones_like(done[:, :ready], dtype=torch.int64)
@@ -43,7 +60,8 @@ class NStepTransitions:
             later = slice(ahead, ahead + ready)
             for key, total in rewards.items():
                 counts = expand_as_right(going, total)
-                if (acting := active.get(beside(key, ACTIVE))) is not None:
+                acting = active.get(beside(key, ACTIVE))
+                if acting is not None and as_path(key)[-1] != TEAM_REWARD:
                     counts = counts & expand_as_right(acting, total)
                 rewards[key] = total + self.gamma**ahead * outcome[key][:, later].where(counts, 0)
             for key, flags in active.items():
@@ -51,5 +69,7 @@ class NStepTransitions:
             taken, going = taken + going, going & ~done[:, later]
         env = torch.arange(len(done), device=done.device).unsqueeze(1)
         last = torch.arange(ready, device=done.device) + taken - 1
-        result["next"] = batch["next"][env, last].update(rewards | active)
+        final = batch["next"][env, last]
+        present = {beside(key, TEAM_ACTIVE): final[key] for key in active}
+        result["next"] = final.update(rewards | active | present)
         return result.set(STEPS_TO_NEXT, taken)

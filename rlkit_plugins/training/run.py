@@ -66,7 +66,7 @@ class Run:
         if isinstance(learner, Learner):
             self._parts["learner"] = learner
         else:
-            self._parts.update({f"team_{index}": team for index, team in enumerate(learner)})
+            self._parts.update({f"team_{team.group}": team for team in learner})
         if acting is not None and acting is not model:
             self._parts["acting"] = acting
         self._evaluator: Evaluator | Contest

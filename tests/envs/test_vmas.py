@@ -1,3 +1,4 @@
+import copy
 import logging
 import random
 import re
@@ -329,3 +330,34 @@ def test_mistakes_are_named(id, options, message):
 def test_a_wrong_action_is_never_broadcast_or_wrapped(action):
     with pytest.raises((ValueError, RuntimeError), match=r"the env takes|out of bounds"):
         FastVmasEnv("simple_spread", 3).step_tensors({("agents", "action"): action})
+
+
+class Felt(Race):
+    def reward(self, agent):
+        return self.world.forces_dict[agent].norm(dim=1)
+
+
+class Lopsided(Race):
+    def make_world(self, batch_dim, device):
+        world = super().make_world(batch_dim, device)
+        world._x_semidim = torch.arange(1.0, batch_dim + 1)
+        return world
+
+
+def test_summed_forces_and_walls_for_each_env_come_from_vmas():
+    felt, right = FastVmasEnv(Felt, 2), {("runner", "action"): torch.tensor([[6, 0], [7, 0]])}
+    assert felt.step_tensors(right)["runner", "reward"][:, 0, 0].tolist() == pytest.approx(
+        [1, 2**0.5]
+    )
+    assert (felt.physics, FastVmasEnv(Lopsided, 2).physics) == ("vmas", "vmas")
+    world = FastVmasEnv(Race, 2).world
+    with pytest.raises(ValueError, match='physics="vmas"'):
+        world.forces_dict[world.agents[0]]
+
+
+def test_a_deep_copy_goes_on_alone_and_a_scenario_serves_one_env():
+    env = FastVmasEnv("simple_tag", 2)
+    twin, actions = copy.deepcopy(env), env.full_action_spec.rand()
+    assert_same_batch(twin.step(actions.clone()), env.step(actions))
+    with pytest.raises(ValueError, match="has a world already"):
+        FastVmasEnv(env.scenario, 2)

@@ -186,6 +186,15 @@ def paper_loss(mixed=False, scale=1.0, double_dqn=False, **entries):
         ),
         ({"mixed": True, "g__mask": [True, False], "next__g__mask": [True, False]}, [2 - (1 + 8)]),
         ({"mixed": True, "g__mask": [False, False]}, [0]),
+        (
+            {
+                "mixed": True,
+                "next__g__mask": [True, False],
+                "next__g__team_mask": [True, True],
+                "next__g__team_reward": [[7.0], [7.0]],
+            },
+            [5 - (7 + 24)],
+        ),
     ],
 )
 def test_options_that_torchrl_lacks_match_paper_arithmetic(options, errors):

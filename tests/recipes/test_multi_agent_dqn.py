@@ -128,23 +128,47 @@ def test_each_group_follows_its_own_options(dqn):
     run = dqn(*TINY, *own, "init_from=start", "seed=1", "checkpoint_steps=80", "total_steps=80")
     before, after = stored(start, "model"), stored(run, "model")
     changed = {
-        name.split(".")[1:3][0]
+        name.split(".")[1]
         for name in before
         if "weight" in name and (before[name] != after[name]).any()
     }
-    assert changed == {"0"} and any("members.0.mixer" in name for name in after)
+    assert changed == {"group_adversary"} and any("group_adversary.mixer" in name for name in after)
     assert (column(start, "epsilon/agent")[-1], column(start, "epsilon/adversary")[-1]) == (
         0.5,
         0.05,
     )
     targets = {
-        k.removeprefix("targets.0."): x for k, x in stored(run, "team_1").items() if "targets" in k
+        k.removeprefix("targets.0."): x
+        for k, x in stored(run, "team_agent").items()
+        if "targets" in k
     }
-    np.testing.assert_equal(targets, {k: before[f"members.1.{k}"] for k in targets})
+    np.testing.assert_equal(targets, {k: before[f"members.group_agent.{k}"] for k in targets})
+
+
+def test_weights_reach_their_own_group_whatever_the_order(dqn):
+    task = ["preset=spread", *TINY, "lr=0"]
+    first = dqn(*task, "env.options.groups={a:[agent_0],b:[agent_1,agent_2]}", run_dir="first")
+    run = dqn(
+        *task, "env.options.groups={b:[agent_1,agent_2],a:[agent_0]}", "init_from=first", "seed=1"
+    )
+    np.testing.assert_equal(stored(run, "model"), stored(first, "model"))
+    with pytest.raises(SystemExit, match=r"has env\.options\.groups="):
+        dqn(
+            *task,
+            "env.options.groups={a:[agent_1],b:[agent_0,agent_2]}",
+            "init_from=first",
+            run_dir="other",
+        )
+
+
+def test_a_side_of_several_groups_meets_random_opponents_together(dqn):
+    table = summary(dqn("env.id=vmas/simple_world_comm", *TINY))["eval_table"]
+    lineups = ["".join(player[0] for player in x["players"].values()) for x in table]
+    assert lineups == ["lll", "llr", "rrl", "rrr"]
 
 
 def team_and_batch(**options):
-    settings = DQNConfig(device="cpu", n_steps=1, **options)
+    settings = DQNConfig(device="cpu", compile=False, n_steps=1, **options)
     settings.env.id, settings.env.num_envs = "vmas/simple_tag", 3
     env = build_multi_agent_env(settings := prepare(settings))
     model = build_q_model(settings, env)
@@ -169,7 +193,9 @@ def test_replay_by_agent_keeps_each_agents_own_transition_and_the_newest():
 
 def test_each_group_plays_at_random_in_its_own_share_of_the_envs():
     shares = {"adversary": {"random_share": 0.25}, "agent": {"random_share": 0.5}}
-    settings = DQNConfig(device="cpu", epsilon_start=0, random_steps=0, per_group=shares)
+    settings = DQNConfig(
+        device="cpu", compile=False, epsilon_start=0, random_steps=0, per_group=shares
+    )
     settings.env.id, settings.env.num_envs = "vmas/simple_tag", 4
     env = build_multi_agent_env(settings := prepare(settings))
     model = build_q_model(settings, env)
@@ -211,8 +237,10 @@ def test_targets_move_on_their_schedule_and_a_teams_state_loads():
         ("per_group.agent.lr=fast", "does not fit"),
         ("per_group.agent.shared=maybe", "does not fit"),
         ("per_group.agent.mixer=sum", "must be one of"),
+        ("per_group.agent.gamma=null", "cannot be null"),
+        ("env.options.num_envs=3", "Use env.num_envs"),
+        ("random_steps=161", "nothing would be learned"),
         ("replay_size=4", "less than minibatch_size"),
-        ("random_steps=1e6", "nothing would be learned"),
         ("env.options.actions=continuous", "one discrete action"),
     ],
 )

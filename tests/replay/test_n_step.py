@@ -37,17 +37,21 @@ def test_the_result_does_not_depend_on_how_batches_are_cut(steps, length):
     assert (torch.cat(parts, 1) == NStepTransitions(0.9, steps)(batch)).all()
 
 
-def test_an_agent_that_leaves_collects_nothing_of_its_successors():
-    stays = torch.tensor([[[True, False], [True, True], [True, True]]])
-    group = TensorDict(reward=torch.ones(1, 3, 2, 1), mask=stays, batch_size=[1, 3, 2])
+def test_an_agent_that_leaves_collects_nothing_of_its_successor_but_its_team_does():
+    active = torch.tensor([[[True, True], [True, False], [True, True], [True, True]]])
+    rewards = torch.tensor([1.0, 5.0]).expand(1, 3, 2).unsqueeze(-1)
     batch = TensorDict(
-        next={"g": group, "done": torch.zeros(1, 3, 1, dtype=torch.bool)}, batch_size=[1, 3]
+        g={"mask": active[:, :3]},
+        next={"g": {"reward": rewards, "mask": active[:, 1:]}, "done": torch.zeros(1, 3, 1).bool()},
+        batch_size=[1, 3],
     )
     outcome = NStepTransitions(1.0, 3)(batch)["next", "g"]
-    assert (outcome["reward"].flatten().tolist(), outcome["mask"].flatten().tolist()) == (
-        [3, 1],
-        [True, False],
-    )
+    assert {key: value.flatten().tolist() for key, value in outcome.items()} == {
+        "reward": [3, 5],
+        "mask": [True, False],
+        "team_reward": [3 + 1 + 3] * 2,
+        "team_mask": [True, True],
+    }
 
 
 def test_a_flat_batch_is_refused():

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torchrl.data import Bounded, Categorical, TensorSpec
 
 from rlkit_plugins.errors import UsageError
@@ -53,22 +54,25 @@ class GroupActions:
     def __init__(self, agents: Sequence[Any], world: Any, kind: str, movement_rate: float) -> None:
         self._agents, self._size = agents, agents[0].action_size
         self._continuous, self._words = kind == "continuous", _words(agents[0], world)
-
-        def for_all_components(movement: list[Tensor], word: float) -> Tensor:
-            return torch.nn.functional.pad(torch.stack(movement), (0, self._words), value=word)
-
-        self._high = for_all_components([a.action.u_range_tensor for a in agents], 1)
-        self._low = for_all_components([-a.action.u_range_tensor for a in agents], 0)
-        gains = [a.action.u_multiplier_tensor * movement_rate for a in agents]
-        self._gain = for_all_components(gains, 1)
+        self._movement_rate = movement_rate
         self.spec: TensorSpec
+        if not self._continuous:
+            self.choices = _choices(agents[0], world, kind).to(world.device)
+            self.spec = Categorical(len(self.choices), (len(agents),))
+        self.read_scales()
         if self._continuous:
             self.spec = Bounded(self._low.cpu(), self._high.cpu(), self._high.shape)
-        else:
-            self.choices = _choices(agents[0], world, kind).to(world.device)
-            self._table = self.choices * (self._high * self._gain).unsqueeze(1)
-            self.spec = Categorical(len(self.choices), (len(agents),))
         self._shape = (world.batch_dim, *self.spec.shape)
+
+    def read_scales(self) -> None:
+        """Read the agents' ranges and multipliers, which a reset may have changed."""
+        ranges = torch.stack([agent.action.u_range_tensor for agent in self._agents])
+        gains = torch.stack([agent.action.u_multiplier_tensor for agent in self._agents])
+        words = (0, self._words)
+        self._low, self._high = F.pad(-ranges, words), F.pad(ranges, words, value=1)
+        self._gain = F.pad(gains * self._movement_rate, words, value=1)
+        if not self._continuous:
+            self._table = self.choices * (self._high * self._gain).unsqueeze(1)
 
     def apply(self, action: Tensor) -> None:
         if action.shape != self._shape or action.is_floating_point() != self._continuous:

@@ -89,7 +89,7 @@ class FastVmasEnv(TensorLevelEnv):
             self._fast: FastPhysics | None = None
             if physics == "auto":
                 try:
-                    compare_with_vmas(self.world)
+                    compare_with_vmas(self.scenario)
                     self._fast = FastPhysics(
                         self.world, compile=compile_physics, cuda_graph=cuda_graph
                     )
@@ -149,7 +149,7 @@ class FastVmasEnv(TensorLevelEnv):
         seen = [dict(_entries(scenario.observation(agent), ("observation",))) for agent in agents]
         for agent, entries in zip(agents, seen, strict=True):
             for name, value in scenario.info(agent).items():
-                if name in (ACTION_MASK, ACTIVE):
+                if name == ACTION_MASK or (name == ACTIVE and value.numel() == self.num_envs):
                     entries[(name,)] = value.to(torch.bool, copy=True).reshape(
                         value.shape if name == ACTION_MASK else -1
                     )
@@ -179,6 +179,8 @@ class FastVmasEnv(TensorLevelEnv):
                 self._reset_some(rows)
                 self._steps = self._steps.index_fill(0, rows, 0)
             first = self._observe()
+        for decoder in self.group_actions.values():
+            decoder.read_scales()
         return first if rows is None else {key: value[rows] for key, value in first.items()}
 
     def _reset_some(self, rows: Tensor) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.tensor_level import END_FLAGS
 
-_RESERVED = {*END_FLAGS, "next", "collector", "index"}
+_RESERVED = {*END_FLAGS, "next", "reward", "raw_reward", "collector", "index"}
 
 
 def default_groups(kinds: Mapping[str, object]) -> dict[str, list[str]]:

@@ -47,7 +47,8 @@ class FastPhysics:
     """Stands in for ``world.step``."""
 
     def __init__(self, world: Any, *, compile: bool = False, cuda_graph: bool = False) -> None:
-        self._world, self._core = world, import_vmas().simulator.core
+        self._world, core = world, import_vmas().simulator.core
+        self._plain_world, self._agent, self._sphere = core.World, core.Agent, core.Sphere
         self._on_host = torch.device(world.device).type == "cpu"
         self._capture = partial(
             capture, compile=compile, cuda_graph=cuda_graph and not self._on_host
@@ -59,10 +60,14 @@ class FastPhysics:
     def step(self) -> None:
         """Advance the world, or raise ``Uncovered`` and leave it as it is."""
         world = self._world
-        if type(world) is not self._core.World or "step" in vars(world):
+        if type(world) is not self._plain_world or "step" in vars(world):
             raise Uncovered("it has a World of its own")
         if world.joints:
             raise Uncovered("it has joints")
+        limits = [world.x_semidim, world.y_semidim, world._collision_force, world._linear_friction]
+        limits += [x for a in world.agents for x in (a.max_f, a.f_range, a.max_t, a.t_range)]
+        if Tensor in map(type, limits) or world._gravity.ndim != 1:
+            raise Uncovered("its walls, gravity or limits on force differ between envs or axes")
         entities = world.entities
         movers = [entity for entity in entities if entity.movable]
         obstacles, reach = self._contacts(entities, movers)
@@ -86,10 +91,9 @@ class FastPhysics:
 
     def _contacts(self, entities: list[Any], movers: list[Any]) -> tuple[list[Any], list[Any]]:
         """Return the fixed obstacles, and each mover's reach to all movers and obstacles."""
-        sphere = self._core.Sphere
         solid = [entity for entity in entities if entity.collide]
         obstacles = [entity for entity in solid if not entity.movable]
-        if shaped := [entity for entity in solid if type(entity.shape) is not sphere]:
+        if shaped := [entity for entity in solid if type(entity.shape) is not self._sphere]:
             for entity, other in ((a, b) for a in shaped for b in solid):
                 moving = entity.movable or entity.rotatable or other.movable or other.rotatable
                 if moving and _collide(entity, other):
@@ -149,7 +153,7 @@ class FastPhysics:
         """Return each entity's own force or torque, and leave it within the agent's limits."""
         applied = []
         for entity in entities:
-            if not isinstance(entity, self._core.Agent):
+            if not isinstance(entity, self._agent):
                 applied.append(torch.zeros_like(like))
                 continue
             value = getattr(entity.state, name)
@@ -163,7 +167,8 @@ class FastPhysics:
     def _properties(
         self, entities: list[Any], dims: int, inertia: list[Any], friction: str
     ) -> Tensors:
-        world, bodies = self._world, {}
+        world = self._world
+        bodies: Tensors = {}
         drags = [world._drag if entity.drag is None else entity.drag for entity in entities]
         self._add(bodies, "inertia", inertia, 1.0, dims)
         self._add(bodies, "drag", drags, 0.0, dims)

@@ -28,6 +28,13 @@ def bundled_scenarios() -> dict[str, str]:
     return modules
 
 
+def _has_world(scenario: Any) -> bool:
+    try:
+        return scenario.world is not None
+    except (AssertionError, AttributeError):
+        return False
+
+
 def make_scenario(scenario: Any) -> Any:
     """Return an instance, given one, its class, ``module:Class`` or a bundled scenario's name."""
     base = import_vmas().simulator.scenario.BaseScenario
@@ -51,6 +58,8 @@ def make_scenario(scenario: Any) -> Any:
         return found()
     if not isinstance(found, base):
         raise UsageError(f"{scenario} is not a VMAS scenario, a subclass of BaseScenario.")
+    if _has_world(found):
+        raise UsageError(f"This {type(found).__name__} has a world already. Pass each env its own.")
     return found
 
 

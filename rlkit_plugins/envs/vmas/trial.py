@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rlkit_plugins.envs.vmas.physics import FastPhysics, Uncovered
+from rlkit_plugins.errors import UsageError
 
 _FIELDS = ("pos", "vel", "rot", "ang_vel")
 _TOLERANCE = 1e-4
@@ -21,11 +22,31 @@ def _write(world: Any, states: list[Tensor]) -> None:
             setattr(entity.state, name, value.clone())
 
 
-def compare_with_vmas(world: Any) -> None:
-    """Raise ``Uncovered`` unless both agree on a step from a crowded, moving version of ``world``.
+class _NoSums(dict):
+    """Stands where VMAS's step leaves each entity's total force, which would otherwise go stale."""
+
+    def __missing__(self, entity: Any) -> Tensor:
+        raise UsageError(
+            "The scenario reads the world's forces_dict or torques_dict, which only VMAS's own "
+            'step fills. Pass physics="vmas".'
+        )
+
+
+def _reads_sums(scenario: Any) -> bool:
+    """Whether a method of the scenario names those sums. Any other reader gets an error."""
+    functions = [x for cls in type(scenario).__mro__ for x in vars(cls).values()]
+    names = {name for x in functions if hasattr(x, "__code__") for name in x.__code__.co_names}
+    return not names.isdisjoint({"forces_dict", "torques_dict"})
+
+
+def compare_with_vmas(scenario: Any) -> None:
+    """Raise ``Uncovered`` unless both agree on a step from a crowded, moving version of its world.
 
     Its entities are then put back where they were.
     """
+    if _reads_sums(scenario):
+        raise Uncovered("it reads the world's forces_dict or torques_dict")
+    world = scenario.world
     before = _read(world)
     start = []
     for entity, state in zip(world.entities, before, strict=True):
@@ -52,3 +73,4 @@ def compare_with_vmas(world: Any) -> None:
     if agreeing.min() < 0.75:
         name = world.entities[int(agreeing.argmin())].name
         raise Uncovered(f"in a trial step, the fast physics moved {name} differently")
+    world.forces_dict = world.torques_dict = _NoSums()

@@ -24,10 +24,17 @@ def fill_multi_agent(config: DQNConfig) -> None:
     env = config.env
     if not env.id.startswith(VMAS_PREFIX):
         raise UsageError(f"env.id={env.id} must be a VMAS scenario, such as vmas/simple_tag.")
-    if config.random_steps >= config.total_steps + env.num_envs * config.rollout_length:
+    batch_size = env.num_envs * config.rollout_length
+    batches = math.ceil(config.total_steps / batch_size)
+    batches = min(batches, config.total_batches or batches)
+    if config.random_steps > batches * batch_size:
         raise UsageError(
-            f"random_steps={config.random_steps} is more than total_steps={config.total_steps}, "
-            "so nothing would be learned."
+            f"random_steps={config.random_steps} is more than the run's {batches * batch_size} "
+            "steps, so nothing would be learned."
+        )
+    if misplaced := {"num_envs", "device", "seed"} & set(env.options):
+        raise UsageError(
+            f"env.options cannot set {misplaced.pop()}. Use env.num_envs, device or seed."
         )
     env.options = {"max_steps": _EPISODE_STEPS, **env.options}
     probe = make_env(env.id, 4, **{**env.options, "seed": 0})
@@ -43,10 +50,7 @@ def fill_multi_agent(config: DQNConfig) -> None:
         raise UsageError("The groups' random_share must add up to at most 1.")
     if config.threads is None:
         config.threads = 1
-    batches = config.total_steps / (env.num_envs * config.rollout_length)
-    choose_compile(
-        config, min(batches, config.total_batches or batches) * min(g.updates for g in groups)
-    )
+    choose_compile(config, batches * min(own.updates for own in groups))
     for group, names in probe.group_map.items():
         print(f"Group {group}: {', '.join(names)}")
 

@@ -62,7 +62,9 @@ class GroupConfig:
         one_of("agent", "group"),
     )
     prioritized: bool = option(False, "sample transitions by their error")
-    target_every: int = option(5000, "env steps between moves of the target network", POSITIVE)
+    target_every: int = option(
+        5000, "env steps between target moves, at most one a batch", POSITIVE
+    )
     target_rate: float = option(1.0, "the share of the way that it moves; 1 is a copy", RATE)
     random_share: float = option(0.0, "the share of envs where it always plays at random", FRACTION)
     epsilon_start: float = option(1.0, "the chance of a random action at first", FRACTION)
@@ -80,6 +82,9 @@ class DQNConfig(GroupConfig, RunConfig):
     random_steps: int = option(10_000, "env steps of random play before any update", NOT_NEGATIVE)
     per_group: dict[str, Any] = option({}, "a group's own values: per_group.GROUP.OPTION=...")
 
+    def network_options(self, saved: dict[str, Any]) -> dict[str, Any]:
+        return {"env.options.groups": saved["env"]["options"].get("groups")}
+
     def for_group(self, group: str) -> Self:
         """Return this config with the group's own values in place, checked and filled in."""
         own = self.per_group.get(group, {})
@@ -92,6 +97,8 @@ class DQNConfig(GroupConfig, RunConfig):
                 default = getattr(GroupConfig(), name)
                 if type(default) in (bool, int, list) and type(value) is not type(default):
                     raise TypeError(f"{name} must be of type {type(default).__name__}.")
+                if value is None and name not in ("max_grad_norm", "replay_unit"):
+                    raise TypeError(f"{name} cannot be null. Leave it out to take the run's.")
             check_ranges(config)
         except (TypeError, UsageError) as error:
             raise UsageError(f"per_group.{group}={own} does not fit: {error}") from error

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,13 +29,18 @@ class Contest:
     """Plays a run's groups in envs of its own.
 
     Its score is the first group's return: against random opponents where the scenario has
-    adversaries, and with the other learned groups where all cooperate.
+    adversaries, and with the other learned groups where all cooperate. The adversaries are one
+    side and the rest the other; with none, each group is a side.
     """
 
     def __init__(self, config: DQNConfig, training_env: TransformedEnv, model: MultiAgentQ) -> None:
         self._config, self._model, self._groups = config, model, list(model.groups)
         base = training_env.base_env
-        self._opposed = len({agent.adversary for agent in base.world.policy_agents}) > 1
+        flags = {g: all(agent.adversary for agent in base.agents_of(g)) for g in self._groups}
+        first = flags[self._groups[0]]
+        sides = [[g for g in flags if flags[g] == flag] for flag in (first, not first)]
+        self._opposed = all(sides)
+        self._sides = sides if self._opposed else [[group] for group in self._groups]
         self._is_tag = tag.is_tag(base)
         self._envs: dict[int, TransformedEnv] = {}
         names = ["eval_return", "eval_vs_random"][: len(self._groups)]
@@ -59,8 +64,8 @@ class Contest:
                 modules += self._model.groups[group].acting(EpsilonGreedy(epsilon).to(env.device))
         return TensorDictSequential(*modules, selected_out_keys=[(g, "action") for g in lineup])
 
-    def _lineup(self, others: str, group: str | None = None, player: str = "learned") -> Lineup:
-        return {name: player if name == group else others for name in self._groups}
+    def _lineup(self, others: str, side: Sequence[str] = (), player: str = "learned") -> Lineup:
+        return {name: player if name in side else others for name in self._groups}
 
     def _match(self, lineup: Lineup, episodes: int, seed: int) -> dict[str, Any]:
         env = self._env(episodes)
@@ -86,21 +91,30 @@ class Contest:
         groups, first = self._groups, self._groups[0]
         lineups = [self._lineup("learned")]
         if len(groups) > 1:
-            lineups += [self._lineup("random", group) for group in groups]
-        if final and self._is_tag and len(groups) > 1:
-            lineups += [self._lineup("scripted", group) for group in groups]
-            lineups.append(self._lineup("random", first, "scripted"))
+            lineups += [self._lineup("random", side) for side in self._sides]
+        if final and self._is_tag and self._opposed:
+            lineups += [self._lineup("scripted", side) for side in self._sides]
+            lineups.append(self._lineup("random", self._sides[0], "scripted"))
         if final:
             lineups.append(self._lineup("random"))
         table = [self._match(lineup, episodes, seed) for lineup in lineups]
         together = table[0]["returns"]
         alone = {
-            group: row["returns"][group] for group, row in zip(groups, table[1:], strict=False)
+            g: row["returns"][g]
+            for side, row in zip(self._sides, table[1:], strict=False)
+            for g in side
         }
-        score = alone[first] if self._opposed and len(groups) > 1 else together[first]
+        score = alone[first] if self._opposed else together[first]
         if not final:
             return Evaluation(
-                score, dict(zip(self.columns, [*together.values(), *alone.values()], strict=True))
+                score,
+                dict(
+                    zip(
+                        self.columns,
+                        [*together.values(), *(alone[g] for g in groups if g in alone)],
+                        strict=True,
+                    )
+                ),
             )
         epsilon = self._config.eval.epsilon
         results = {

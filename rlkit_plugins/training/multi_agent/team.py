@@ -1,5 +1,6 @@
 """All that one group of agents learns with."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -56,7 +57,7 @@ class Team:
         shares = [
             run.for_group(g).random_share for g in self._groups[: self._groups.index(group) + 1]
         ]
-        edges = (round(config.env.num_envs * sum(x)) for x in (shares[:-1], shares))
+        edges = (math.floor(config.env.num_envs * sum(x) + 1e-9) for x in (shares[:-1], shares))
         self._networks.exploration.random_envs = slice(*edges)
         self.explore(0)
 
