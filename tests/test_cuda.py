@@ -174,3 +174,9 @@ def test_masked_agents_learn_a_race_on_the_gpu(tmp_path, options):
     config.env.options, config.eval.every, config.run_dir = {"max_steps": 10}, 0, str(tmp_path)
     assert multi_agent_dqn.train(config)["eval_return"] > 1.5
     assert (tmp_path / "policy.gif").exists()
+
+
+def test_a_vmas_env_on_the_host_serves_a_stock_collector_on_the_gpu():
+    env = FastVmasEnv("simple_tag", 2, max_steps=3)
+    batch = next(iter(Collector(env, frames_per_batch=8, device="cuda")))
+    assert batch["next", "agent", "reward"].is_cuda and batch["next", "truncated"].sum() == 2

@@ -77,6 +77,7 @@ class FastVmasEnv(TensorLevelEnv):
         super().__init__(num_envs, device)
         self.scenario, self.max_steps = make_scenario(scenario), max_steps
         self._name = scenario if isinstance(scenario, str) else type(self.scenario).__name__
+        self._world_device: torch.device = self.device
         self._stream = RandomStream(self.device, seed)
         self._steps = torch.zeros(num_envs, 1, dtype=torch.int64, device=self.device)
         self._visible_reach = 0.0
@@ -170,7 +171,7 @@ class FastVmasEnv(TensorLevelEnv):
 
     @torch.no_grad()
     def reset_tensors(self, rows: Tensor | None = None) -> Tensors:
-        scenario = self.scenario
+        scenario, rows = self.scenario, rows if rows is None else rows.to(self._world_device)
         with self._stream:
             if rows is None or len(rows) == self.num_envs:
                 scenario.env_reset_world_at(None)
@@ -181,7 +182,12 @@ class FastVmasEnv(TensorLevelEnv):
             first = self._observe()
         for decoder in self.group_actions.values():
             decoder.read_scales()
-        return first if rows is None else {key: value[rows] for key, value in first.items()}
+        return self._handed_over(first if rows is None else {k: x[rows] for k, x in first.items()})
+
+    def _handed_over(self, data: Tensors) -> Tensors:
+        """The world stays where it was built, even if ``to`` moves the env."""
+        device = self.device
+        return data if device == self._world_device else {k: x.to(device) for k, x in data.items()}
 
     def _reset_some(self, rows: Tensor) -> None:
         scenario = self.scenario
@@ -205,7 +211,7 @@ class FastVmasEnv(TensorLevelEnv):
         scenario = self.scenario
         with self._stream:
             for group, decoder in self.group_actions.items():
-                decoder.apply(data[group, "action"])
+                decoder.apply(data[group, "action"].to(self._world_device))
             for agent in self.world.agents:
                 scenario.env_process_action(agent)
             scenario.pre_step()
@@ -227,7 +233,7 @@ class FastVmasEnv(TensorLevelEnv):
         outcome["done"] = terminated | truncated
         if self._viewer is not None:
             self._viewer.show(self.render)
-        return outcome
+        return self._handed_over(outcome)
 
     def _step_world(self) -> None:
         if self._fast is not None:
