@@ -2,13 +2,11 @@
 
 import argparse
 import dataclasses
+import pkgutil
 import sys
 from collections.abc import Iterator
 from statistics import median
 
-import torch
-
-from benchmarks.contests import microseconds
 from benchmarks.measure import Measurement, measure
 from benchmarks.rows import PART_ROWS, ROWS, Row
 
@@ -48,8 +46,9 @@ def table_lines(name: str, row: Row, results: dict[str, list[Measurement]]) -> I
 
 
 def part_lines(name: str, device: str, repeats: int, seconds: float = 0.15) -> Iterator[str]:
-    torch.set_num_threads(1)
-    for contest in PART_ROWS[name](device):
+    from benchmarks.contests import microseconds
+
+    for contest in pkgutil.resolve_name(f"benchmarks.{PART_ROWS[name]}")(device):
         (_, ours), *peers = microseconds(contest, device, repeats, seconds).items()
         ratios = ", ".join(f"{time / ours:.2f}× {peer} ({time:,.0f} µs)" for peer, time in peers)
         yield f"| {contest.name} | ours | {ours:,.0f} µs | {ratios} | | |"
@@ -68,7 +67,7 @@ def main() -> None:
     if arguments.repeats < 1 or (arguments.batches is not None and arguments.batches < 2):
         parser.error("--repeats must be at least 1, and --batches at least 2")
     print("| work | side | steady state | ratio | first batch | peak memory |\n" + "|---" * 6 + "|")
-    for name in arguments.rows or names:
+    for name in sorted(arguments.rows or names, key=names.index):
         if name in PART_ROWS:
             for line in part_lines(name, arguments.device, arguments.repeats):
                 print(line, flush=True)

@@ -17,7 +17,8 @@ class Contest(NamedTuple):
 
 
 def microseconds(contest: Contest, device: str, repeats: int, seconds: float) -> dict[str, float]:
-    """Return each side's median time for one item."""
+    """Return each side's median time for one item, on one thread."""
+    torch.set_num_threads(1)
 
     def time(call: Callable[[], object], count: int) -> float:
         def run() -> None:

@@ -21,8 +21,8 @@ class Measurement(NamedTuple):
 def measure(function: str, work: Workload, device: str, settings: dict[str, object]) -> Measurement:
     """Our recipes shorten the spinning of idle OpenMP threads, and a peer may try that too."""
     settings, environment = dict(settings), dict(os.environ)
-    if not (settings.pop("short_spin", False) or "ours" in function):
-        environment.pop("GOMP_SPINCOUNT", None)
+    if settings.pop("short_spin", False) or "ours" in function:
+        environment.setdefault("GOMP_SPINCOUNT", "10000")
     request = json.dumps([function, dataclasses.asdict(work), device, settings])
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks.measure", request],

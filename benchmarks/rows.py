@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass, field
 
-from benchmarks import multi_agent, parts
 from benchmarks.workloads import BREAKOUT, CARTPOLE, HALF_CHEETAH, KUNG_FU, PONG, TAG, Workload
 
 _CORES = os.cpu_count() or 1
@@ -103,10 +102,11 @@ ROWS = {
     ),
 }
 
+# Named and not imported: a child process would report its parent's peak memory as its own.
 PART_ROWS = {
-    "crop-resize": parts.crop_resize,
-    "transforms": parts.other_transforms,
-    "losses": parts.losses,
-    "step-tag": multi_agent.step_tag,
-    "step-vmas": multi_agent.step_others,
+    "crop-resize": "parts.crop_resize",
+    "transforms": "parts.other_transforms",
+    "losses": "parts.losses",
+    "step-tag": "multi_agent.step_tag",
+    "step-vmas": "multi_agent.step_others",
 }

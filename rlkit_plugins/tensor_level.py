@@ -6,11 +6,11 @@ A tensor that has been put into such a dict is never written to again.
 """
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias
 
 import torch
-from tensordict import TensorDict, TensorDictBase
+from tensordict import TensorDictBase
 from torch import Tensor
 
 Key: TypeAlias = str | tuple[str, ...]
@@ -95,20 +95,6 @@ def group_shapes(env: Any) -> dict[Key, torch.Size]:
         for key, spec in root.items(include_nested=True)
         if hasattr(spec, "keys") and spec.ndim > root.ndim
     }
-
-
-def as_tensordict(
-    data: Tensors,
-    batch_size: Sequence[int],
-    device: torch.device | None,
-    groups: Mapping[Key, torch.Size],
-) -> TensorDict:
-    """Nest ``data``, giving each of ``groups`` its further batch dims."""
-    tensordict = TensorDict(data, batch_size, device=device)
-    for key, shape in groups.items():
-        if (group := tensordict.get(key, None)) is not None:
-            group.batch_size = (*batch_size, *shape)
-    return tensordict
 
 
 def with_rows(full: Any, rows: Any, values: Any) -> Any:

@@ -4,6 +4,9 @@ The hooks that TorchRL asks subclasses to write (``_step``, ``_reset`` and so on
 where they belong; calling them on someone else's object happens only here.
 """
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import torch
 from tensordict import TensorDict, TensorDictBase
 from tensordict.nn import ProbabilisticTensorDictModule, TensorDictModule, TensorDictSequential
@@ -11,7 +14,7 @@ from torch import Tensor, nn
 from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
 from torchrl.objectives import LossModule
 
-from rlkit_plugins.tensor_level import Key, Tensors
+from rlkit_plugins.tensor_level import Key, Tensors, as_path
 
 
 def container_of(transform: Transform) -> Transform | EnvBase | None:
@@ -65,9 +68,31 @@ def set_fitting(tensordict: TensorDictBase, key: Key, value: Tensor) -> None:
         tensordict.set(key, value)
 
 
-def unbatched_tensordict(entries: Tensors) -> TensorDict:
-    """Wrap tensors that have string keys, skipping the checks."""
-    return TensorDict._new_unsafe(entries, batch_size=torch.Size())
+def as_tensordict(
+    data: Tensors,
+    batch_size: Sequence[int] = (),
+    device: torch.device | None = None,
+    groups: Mapping[Key, torch.Size] | None = None,
+) -> TensorDict:
+    """Nest tensors that fit the batch size and device, skipping the checks.
+
+    ``groups`` holds the further batch dims of the nested entries that have any.
+    """
+
+    def wrap(tree: dict[str, Any], path: tuple[str, ...], size: torch.Size) -> TensorDict:
+        if groups and (further := groups.get(path[0] if len(path) == 1 else path)):
+            size = torch.Size(batch_size) + further
+        entries = {k: wrap(x, (*path, k), size) if type(x) is dict else x for k, x in tree.items()}
+        return TensorDict._new_unsafe(entries, batch_size=size, device=device)
+
+    root: dict[str, Any] = {}
+    for key, value in data.items():
+        *parents, name = as_path(key)
+        node = root
+        for parent in parents:
+            node = node.setdefault(parent, {})
+        node[name] = value
+    return wrap(root, (), torch.Size(batch_size))
 
 
 def inside_vmap() -> bool:

@@ -11,12 +11,12 @@ from rlkit_plugins.tensor_level import (
     END_FLAGS,
     TensorEnv,
     Tensors,
-    as_tensordict,
     group_shapes,
     leaves,
     offers,
     with_rows,
 )
+from rlkit_plugins.torchrl_private import as_tensordict
 
 
 def _unwrap(env: EnvBase) -> tuple[EnvBase, list[Transform]]:

@@ -19,12 +19,12 @@ from rlkit_plugins.tensor_level import (
     Key,
     Tensors,
     as_path,
-    as_tensordict,
     group_shapes,
     in_next,
     upload,
     with_rows,
 )
+from rlkit_plugins.torchrl_private import as_tensordict
 
 Rollout = tuple[TensorDictBase, NextAt]
 """A batch without the compact keys under ``"next"``, and the way to look those up."""

@@ -14,10 +14,10 @@ from rlkit_plugins.tensor_level import (
     END_FLAGS,
     Key,
     Tensors,
-    as_tensordict,
     group_shapes,
     with_rows,
 )
+from rlkit_plugins.torchrl_private import as_tensordict
 
 
 class TensorLevelEnv(EnvBase):

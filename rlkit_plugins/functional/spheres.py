@@ -43,6 +43,7 @@ def move(xp: Any, settings: Settings, bodies: Mapping[Any, Numbers]) -> Numbers:
     obstacles, response = state[:, 3 * movers :], settings.stiffness * step / inertia
     if "gravity" in bodies:
         steady = steady + bodies["gravity"] * step
+    max_speed = bodies["max_speed"] + _TINY if "max_speed" in bodies else None
     for substep in range(settings.substeps):
         change = steady
         if "friction" in bodies:
@@ -55,7 +56,7 @@ def move(xp: Any, settings: Settings, bodies: Mapping[Any, Numbers]) -> Numbers:
                 xp, position, others, bodies["reach"], settings.softness
             )
         velocity = (velocity * (1 - bodies["drag"]) if substep == 0 else velocity) + change
-        velocity = limited(xp, velocity, bodies.get("max_speed"), bodies.get("max_velocity"))
+        velocity = limited(xp, velocity, max_speed, bodies.get("max_velocity"))
         position = limited(xp, position + velocity * step, None, bodies.get("bounds"))
     moved = xp.concatenate([position, velocity], 1)
     return xp.stack(list(moved), -1)
@@ -66,8 +67,8 @@ def _push(xp: Any, position: Numbers, others: Numbers, reach: Numbers, softness:
     apart = position[:, :, None] - others[:, None]
     distance = length(xp, apart)
     overlap = reach - distance
-    # The absolute value changes nothing where they touch, and elsewhere keeps exp finite.
-    exponent = (abs(overlap) * (-1 / softness)).clip(min=-20.0)
+    # The limits change nothing that counts, and keep exp finite and quick.
+    exponent = overlap.clip(0.0, 20 * softness) * (-1 / softness)
     depth = overlap + softness * xp.log(1 + xp.exp(exponent))
     touching = (overlap >= 0) & (distance >= _COINCIDENT)
     return (apart * (depth * touching / (distance + _TINY))).sum(2)
@@ -79,7 +80,7 @@ def length(xp: Any, vectors: Numbers) -> Numbers:
 
 
 def limited(xp: Any, vectors: Numbers, longest: Numbers | None, largest: Numbers | None) -> Numbers:
-    """Shorten ``vectors`` to ``longest``, and then clip each component to ``±largest``."""
+    """Shorten ``vectors`` to ``longest``, which is positive, then clip them to ``±largest``."""
     if longest is not None:
-        vectors = vectors * (longest / xp.maximum(length(xp, vectors), longest + _TINY))
+        vectors = vectors * (longest / xp.maximum(length(xp, vectors), longest))
     return vectors if largest is None else xp.minimum(xp.maximum(vectors, -largest), largest)

@@ -146,7 +146,7 @@ class MultiAgentDQNLoss(LossModule):
         results, errors = self._compute(data)
         priorities = torch.cat([error.flatten(tensordict.ndim).square() for error in errors], -1)
         tensordict.set(_PRIORITY, priorities.mean(-1, keepdim=True))
-        return torchrl_private.unbatched_tensordict(results)
+        return torchrl_private.as_tensordict(results)
 
     def forward_tensors(self, data: Tensors) -> Tensors:
         return self._compute(data)[0]

@@ -61,7 +61,7 @@ class PolicyGradientLoss(LossModule):
         results, log_prob, value = self._compute(data, tensordict.batch_size)
         with torch.no_grad():
             results.update(self._diagnostics(data, log_prob, value))
-        return torchrl_private.unbatched_tensordict(results)
+        return torchrl_private.as_tensordict(results)
 
     def forward_tensors(self, data: Tensors) -> Tensors:
         """Return the losses of a flat minibatch, its ``entropy``, and any clip fractions."""

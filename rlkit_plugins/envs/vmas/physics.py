@@ -159,7 +159,7 @@ class FastPhysics:
             value = getattr(entity.state, name)
             limits = [getattr(entity, longest), getattr(entity, largest)]
             if limits != [None, None]:
-                tensors = [x if x is None else value.new_full((), x) for x in limits]
+                tensors = [x if x is None else value.new_full((), max(x, 1e-30)) for x in limits]
                 setattr(entity.state, name, value := limited(torch, value.T, *tensors).T)
             applied.append(value if value.shape == like.shape else value.expand_as(like))
         return applied

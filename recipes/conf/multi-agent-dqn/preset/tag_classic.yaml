@@ -6,6 +6,8 @@ env:
   options:
     actions: axes
     movement_rate: 0.5
+    # Only the catcher is paid. If all are, plain DQN can hardly tell whose action earned it.
+    adversaries_share_rew: false
 eval:
   every: 20_000
   epsilon: 0.05
