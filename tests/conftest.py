@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 from hypothesis import settings
@@ -12,6 +14,10 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def seeded_and_single_threaded():
+def seeded_and_single_threaded(request):
+    if "compil" in request.node.name or request.node.get_closest_marker("cuda"):
+        # A stock SerialEnv changes the thread count when it is collected, and Dynamo fails if
+        # that happens while it traces.
+        gc.collect()
     torch.manual_seed(0)
     torch.set_num_threads(1)
