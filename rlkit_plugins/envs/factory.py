@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import importlib
 import importlib.util
 import inspect
 import re
@@ -18,6 +17,7 @@ from rlkit_plugins.envs.action_repeat import ActionRepeat
 from rlkit_plugins.envs.atari import AtariEnv, import_ale
 from rlkit_plugins.envs.gym_vector import GymVectorEnv
 from rlkit_plugins.envs.tensor_env import TensorLevelEnv
+from rlkit_plugins.envs.users_module import import_users_module
 from rlkit_plugins.envs.vmas.env import FastVmasEnv
 from rlkit_plugins.errors import UsageError
 
@@ -114,12 +114,7 @@ def find_spec(id: str) -> EnvSpec:
         raise UsageError(f"{id} has several agents. Train it with rlkit multi-agent-dqn.")
     module, _, name = id.rpartition(":")
     if module:
-        try:
-            importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            if not f"{module}.".startswith(f"{error.name}."):
-                raise
-            raise UsageError(f"{id} names the module {module!r}, which is not found.") from error
+        import_users_module(module, id)
     if name not in gym.registry and (
         name.startswith("ALE/") or "NoFrameskip" in name or importlib.util.find_spec("ale_py")
     ):

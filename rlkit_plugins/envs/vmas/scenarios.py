@@ -7,6 +7,7 @@ import warnings
 from types import ModuleType
 from typing import Any
 
+from rlkit_plugins.envs.users_module import import_users_module
 from rlkit_plugins.errors import UsageError
 
 
@@ -46,14 +47,7 @@ def make_scenario(scenario: Any) -> Any:
                 raise UsageError(f"VMAS has no scenario {scenario!r}. Did you mean {nearest!r}?")
             scenario = f"{modules[scenario]}:Scenario"
         module, _, name = scenario.partition(":")
-        try:
-            found = getattr(pkgutil.resolve_name(f"{module}:"), name, None)
-        except ModuleNotFoundError as error:
-            if not f"{module}.".startswith(f"{error.name}."):
-                raise
-            raise UsageError(
-                f"{scenario} names the module {module!r}, which is not found."
-            ) from error
+        found = getattr(import_users_module(module, scenario), name, None)
     if isinstance(found, type) and issubclass(found, base):
         return found()
     if not isinstance(found, base):
