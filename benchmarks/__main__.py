@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from benchmarks.measure import Measurement, measure
-from benchmarks.rows import PART_ROWS, ROWS, Row
+from benchmarks.rows import PART_ROWS, REPORTS, ROWS, Row
 
 
 def run_row(row: Row, device: str, repeats: int) -> dict[str, list[Measurement]]:
@@ -56,7 +56,7 @@ def part_lines(name: str, device: str, repeats: int, seconds: float = 0.15) -> I
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    names = [*ROWS, *PART_ROWS]
+    names = [*ROWS, *PART_ROWS, *REPORTS]
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(names)}; all by default")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--repeats", type=int, default=3)
@@ -68,6 +68,10 @@ def main() -> None:
         parser.error("--repeats must be at least 1, and --batches at least 2")
     print("| work | side | steady state | ratio | first batch | peak memory |\n" + "|---" * 6 + "|")
     for name in sorted(arguments.rows or names, key=names.index):
+        if name in REPORTS:
+            for line in pkgutil.resolve_name(f"benchmarks.{REPORTS[name]}")():
+                print(line, flush=True)
+            continue
         if name in PART_ROWS:
             for line in part_lines(name, arguments.device, arguments.repeats):
                 print(line, flush=True)

@@ -3,9 +3,19 @@
 import os
 from dataclasses import dataclass, field
 
-from benchmarks.workloads import BREAKOUT, CARTPOLE, HALF_CHEETAH, KUNG_FU, PONG, TAG, Workload
+from benchmarks.workloads import (
+    BREAKOUT,
+    CARTPOLE,
+    HALF_CHEETAH,
+    KUNG_FU,
+    PONG,
+    TAG,
+    UNEVEN,
+    Workload,
+)
 
 _CORES = os.cpu_count() or 1
+RAY_ADDRESS = os.environ.get("RAY_ADDRESS")  # A cluster that is running already.
 
 
 @dataclass(frozen=True)
@@ -91,6 +101,20 @@ ROWS = {
             _SIMULATOR,
         ],
     ),
+    "collect-uneven": Row(
+        UNEVEN,
+        [
+            Side("ours, processes", "workers.ours"),
+            *([Side("ours, Ray", "workers.ours", [{"backend": "ray"}])] if RAY_ADDRESS else []),
+            Side("ParallelEnv", "workers.parallel_env", is_peer=True),
+            Side(
+                "MultiSyncCollector with preemption",
+                "workers.multi_sync",
+                [{"threshold": share} for share in (0.25, 0.5, 0.75)],
+                is_peer=True,
+            ),
+        ],
+    ),
     "batch-memory": Row(
         BREAKOUT,
         [
@@ -102,6 +126,8 @@ ROWS = {
     ),
 }
 
+# These print a table of their own.
+REPORTS = {"workers": "workers.report"}
 # Named and not imported: a child process would report its parent's peak memory as its own.
 PART_ROWS = {
     "crop-resize": "parts.crop_resize",

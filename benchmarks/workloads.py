@@ -46,5 +46,6 @@ HALF_CHEETAH = Workload(
 )
 KUNG_FU = Workload("ALE/KungFuMaster-v5", 100, 16, rollout_length=5, lr=7e-4, algorithm="a2c")
 TAG = Workload("vmas/simple_tag", 40, 64, rollout_length=10, epochs=10, lr=1e-3, algorithm="dqn")
+UNEVEN = Workload("uneven", 16, num_envs=12, rollout_length=32)
 # Random play loses Breakout in about 180 steps, so its batches hold episode ends.
 BREAKOUT = Workload("ALE/Breakout-v5", batches=2)

@@ -33,7 +33,7 @@ def train(config: A2CConfig) -> dict[str, Any]:
     )
     learner = build_learner(cfg, loss)
 
-    with Run(cfg, model=model, env=env, learner=learner) as run:
+    with Run(cfg, model=model, env=env, learner=learner, collector=collector) as run:
         for batch in collector:
             learner.set_lr(lr := run.schedule(cfg.lr, cfg.lr_end))
             learner.step(advantage(batch))

@@ -15,7 +15,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlkit_plugins.errors import UsageError
+from rlkit_plugins.errors import UsageError, WorkerError
 from rlkit_plugins.training.config import walk
 
 _CONF = Path(__file__).parent / "conf"
@@ -49,7 +49,7 @@ def launch(train: Callable[[Any], object], schema: type, name: str, default_pres
     def run(composed: DictConfig) -> None:
         try:
             train(_to_config(composed, schema))
-        except (UsageError, FloatingPointError) as error:
+        except (UsageError, FloatingPointError, WorkerError) as error:
             sys.exit(f"error: {error}")
         except KeyboardInterrupt:
             sys.exit(130)
@@ -73,7 +73,7 @@ def _for_hydra(argument: str, options: list[str], presets: list[str]) -> str:
     key, equals, value = argument.partition("=")
     if not equals or not key[:1].isalpha() or key.startswith("hydra"):
         return argument
-    if key.startswith(("env.options", "network.trunk", "per_group")):
+    if key.startswith(("env.options", "network.trunk", "per_group", "workers.ray_options")):
         # These are the user's own, so the schema does not list them.
         return f"++{key}={_whole_number(value)}"
     known = [*options, "preset", *{option.partition(".")[0] for option in options}]

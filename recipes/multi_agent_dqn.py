@@ -23,7 +23,7 @@ def train(config: DQNConfig) -> dict[str, Any]:
     collector = RolloutCollector(
         env,
         model.policy,
-        frames_per_batch=cfg.env.num_envs * cfg.rollout_length,
+        frames_per_batch=cfg.batch_size,
         total_frames=cfg.total_steps,
         cuda_graph=True,
     )

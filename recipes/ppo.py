@@ -37,7 +37,9 @@ def train(config: PPOConfig) -> dict[str, Any]:
     )
     learner = build_learner(cfg, loss)
 
-    with Run(cfg, model=model, env=env, learner=learner, acting=acting.network) as run:
+    with Run(
+        cfg, model=model, env=env, learner=learner, acting=acting.network, collector=collector
+    ) as run:
         for batch in collector:
             batch = advantage(batch)
             learner.set_lr(lr := run.schedule(cfg.lr, cfg.lr_end))

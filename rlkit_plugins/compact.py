@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from rlkit_plugins.tensor_level import Tensors, in_next
+from rlkit_plugins.keys import TRAJECTORY_IDS, in_next
+from rlkit_plugins.tensor_level import Tensors
 
 FINAL = ("collector", "final")
-TRAJECTORY_IDS = ("collector", "traj_ids")
 
 NextAt = Callable[[Tensor, Tensor], Tensors]
 """Returns the observations that came after the steps at the given env and time indices."""

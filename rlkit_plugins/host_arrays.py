@@ -30,7 +30,8 @@ _ACTIVATIONS: dict[type, ArrayFunction] = {
 def array_function(module: Any, rows: int) -> ArrayFunction | None:
     """Return ``module`` as a function of one float32 array, or None if it should stay in torch.
 
-    A module of another kind can take part by having a method ``array_function(rows)``.
+    The array has up to ``rows`` rows. A module of another kind can take part
+    by having a method ``array_function(rows)``.
     """
     if not isinstance(module, nn.Module) or torchrl_private.has_hooks(module):
         return None

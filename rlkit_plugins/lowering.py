@@ -25,7 +25,8 @@ from rlkit_plugins import torchrl_private
 from rlkit_plugins.distributions import IndependentCategorical
 from rlkit_plugins.functional import distributions
 from rlkit_plugins.host_arrays import array_function
-from rlkit_plugins.tensor_level import Key, Tensors, as_path, leaves, offers
+from rlkit_plugins.keys import Key, as_path
+from rlkit_plugins.tensor_level import Tensors, leaves, offers
 
 Stage = Callable[[Tensors, torch.Size], None]
 """Adds a module's outputs to the data, given the data and its batch size."""

@@ -13,16 +13,9 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-Key: TypeAlias = str | tuple[str, ...]
-Tensors: TypeAlias = dict[Key, Tensor]
+from rlkit_plugins.keys import Key
 
-END_FLAGS = ("done", "terminated", "truncated")
-END_OF_LIFE = "end-of-life"  # The name that TorchRL's EndOfLifeTransform uses.
-# In a group of agents, as in TorchRL's PettingZoo envs: the legal actions, and who is active.
-ACTION_MASK, ACTIVE = "action_mask", "mask"
-TEAM_REWARD, TEAM_ACTIVE = "team_reward", "team_mask"  # What NStepTransitions adds for mixers.
-STEPS_TO_NEXT = "steps_to_next_obs"  # The name that TorchRL's MultiStep uses.
-SUCCESS = "is_success"  # The name that gymnasium's goal envs use in their info.
+Tensors: TypeAlias = dict[Key, Tensor]
 
 
 class TensorEnv(Protocol):
@@ -66,20 +59,6 @@ def offers(part: object, method: str, *, instead_of: Sequence[str]) -> bool:
         return [inspect.unwrap(getattr(cls, hook)) for hook in instead_of if hasattr(cls, hook)]
 
     return owner is not None and hooks(type(part)) == hooks(owner)
-
-
-def as_path(key: Key) -> tuple[str, ...]:
-    return (key,) if isinstance(key, str) else key
-
-
-def in_next(key: Key) -> tuple[str, ...]:
-    return ("next", *as_path(key))
-
-
-def beside(key: Key, name: str) -> Key:
-    """Return the key called ``name`` in the same group as ``key``."""
-    group = as_path(key)[:-1]
-    return (*group, name) if group else name
 
 
 def leaves(tensordict: TensorDictBase) -> Tensors:

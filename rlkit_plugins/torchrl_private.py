@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
 from torchrl.objectives import LossModule
 
-from rlkit_plugins.tensor_level import Key, Tensors, as_path
+from rlkit_plugins.keys import Key, as_path
+from rlkit_plugins.tensor_level import Tensors
 
 
 def container_of(transform: Transform) -> Transform | EnvBase | None:

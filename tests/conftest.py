@@ -4,8 +4,22 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests.ray_cluster import is_isolated, ray_cluster
+
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Outside a network namespace, tests/test_ray.py runs the Ray tests inside one."""
+    if not is_isolated():
+        items[:] = [item for item in items if not item.get_closest_marker("ray")]
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with ray_cluster() as started:
+        yield started
 
 
 def pytest_runtest_setup(item):

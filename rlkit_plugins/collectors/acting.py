@@ -10,6 +10,7 @@ from torchrl.envs import EnvBase, ExplorationType
 
 from rlkit_plugins import torchrl_private
 from rlkit_plugins.capture import capture
+from rlkit_plugins.keys import Key
 from rlkit_plugins.lowering import (
     ActionHead,
     Stage,
@@ -20,7 +21,7 @@ from rlkit_plugins.lowering import (
     lower_head,
     lower_to_arrays,
 )
-from rlkit_plugins.tensor_level import Key, Tensors, upload
+from rlkit_plugins.tensor_level import Tensors, upload
 
 
 class _Sampler:
@@ -28,7 +29,7 @@ class _Sampler:
 
     def __init__(self, head: ActionHead, explore: bool, steps: int) -> None:
         self.head, self._explore, self._steps = head, explore, steps
-        self.noise: list[Any] = []
+        self.noise: dict[torch.Size, list[Any]] = {}
 
     def __call__(self, data: Tensors, batch_size: torch.Size) -> None:
         head = self.head
@@ -36,19 +37,20 @@ class _Sampler:
         if not self._explore:
             data[head.action_key] = head.family.mode(*parameters)
             return
-        if not self.noise:
+        if not self.noise.get(batch_size):
             like = torch.as_tensor(parameters[0])
             # A CUDA graph must draw inside itself, or every replay would reuse one sample.
             steps = 1 if like.is_cuda else self._steps
             noise = head.family.noise(like.new_empty(steps, *like.shape))
-            self.noise = list(noise if like is parameters[0] else noise.numpy())
-        data[head.action_key] = head.family.sample(self.noise.pop(), *parameters)
+            self.noise[batch_size] = list(noise if like is parameters[0] else noise.numpy())
+        data[head.action_key] = head.family.sample(self.noise[batch_size].pop(), *parameters)
 
 
 class Actor:
-    """A policy, lowered for one env's batch size.
+    """A policy, lowered for one env.
 
     Attributes:
+        batch_size: that of the next call. It starts as the env's, and may be set to fewer rows.
         plain: no stage needs a TensorDict, so the policy reads exactly ``in_keys``.
         device: where the policy's parameters are.
         on_arrays: the policy runs in numpy on the host, so it takes arrays as well as tensors.
@@ -62,7 +64,8 @@ class Actor:
         steps: int,
         cuda_graph: bool,
     ) -> None:
-        self.policy, self._batch_size = policy, env.batch_size
+        self.policy, self.batch_size = policy, env.batch_size
+        self._most_rows = env.batch_size
         env_device = env.device or torch.device("cpu")
         tensors = [*policy.parameters(), *policy.buffers()] if isinstance(policy, nn.Module) else []
         self.device: torch.device = tensors[0].device if tensors else env_device
@@ -110,7 +113,7 @@ class Actor:
             self._array_stages = [
                 (stage if stage.head.family.works_on_arrays else None)
                 if isinstance(stage, _Sampler)
-                else lower_to_arrays(module, self._batch_size[0])
+                else lower_to_arrays(module, self._most_rows[0])
                 for module, stage in zip(self._modules, self._stages, strict=True)
             ]
         self.on_arrays = None not in self._array_stages
@@ -122,7 +125,7 @@ class Actor:
         """Return ``data``, which holds numpy arrays, and the policy's outputs."""
         acted = dict(data)
         for stage in self._array_stages:
-            stage(acted, self._batch_size)
+            stage(acted, self.batch_size)
         for key in self._dropped:
             acted.pop(key, None)
         return acted
@@ -131,7 +134,7 @@ class Actor:
         """Return what the policy adds to ``inputs``."""
         data = dict(inputs)
         for stage in self._stages:
-            stage(data, self._batch_size)
+            stage(data, self.batch_size)
         return {
             key: value
             for key, value in data.items()

@@ -7,15 +7,8 @@ from torchrl.data import NonTensor
 from torchrl.envs import EnvBase, Transform, TransformedEnv
 
 from rlkit_plugins import torchrl_private
-from rlkit_plugins.tensor_level import (
-    END_FLAGS,
-    TensorEnv,
-    Tensors,
-    group_shapes,
-    leaves,
-    offers,
-    with_rows,
-)
+from rlkit_plugins.keys import END_FLAGS
+from rlkit_plugins.tensor_level import TensorEnv, Tensors, group_shapes, leaves, offers, with_rows
 from rlkit_plugins.torchrl_private import as_tensordict
 
 
@@ -27,7 +20,7 @@ def _unwrap(env: EnvBase) -> tuple[EnvBase, list[Transform]]:
     return env, transforms
 
 
-def _is_ours(part: object) -> bool:
+def is_ours(part: object) -> bool:
     return offers(part, "step_tensors", instead_of=["_step", "_reset", "_call", "step", "reset"])
 
 
@@ -35,7 +28,7 @@ def has_tensor_level(env: EnvBase) -> bool:
     """Whether ``EnvChain`` does all that ``env.step_and_maybe_reset`` would."""
     base, transforms = _unwrap(env)
     return (
-        _is_ours(base)
+        is_ours(base)
         and (env.batch_size, env.device) == (base.batch_size, base.device)
         and set(env.done_keys) == set(END_FLAGS)
         and set(env.state_keys) <= set(env.observation_keys)
@@ -51,7 +44,7 @@ def bare_host_env(env: EnvBase) -> EnvBase | None:
     return base if offered and not transforms else None
 
 
-class _ForeignTransform:
+class ForeignTransform:
     """Gives a transform that has no tensor level the TensorDicts that it expects."""
 
     def __init__(self, transform: Transform, env: EnvBase) -> None:
@@ -89,14 +82,14 @@ class EnvChain:
     def __init__(self, env: EnvBase) -> None:
         base, transforms = _unwrap(env)
         self._base: TensorEnv = base
-        self._transforms = [t if _is_ours(t) else _ForeignTransform(t, env) for t in transforms]
-        self._foreign = [t for t in self._transforms if isinstance(t, _ForeignTransform)]
+        self._transforms = [t if is_ours(t) else ForeignTransform(t, env) for t in transforms]
+        self._foreign = [t for t in self._transforms if isinstance(t, ForeignTransform)]
 
     def reset(self, rows: Tensor | None = None) -> Tensors:
         """Return the first observations of ``rows``."""
         data = self._base.reset_tensors(rows)
         for transform in self._transforms:
-            if isinstance(transform, _ForeignTransform):
+            if isinstance(transform, ForeignTransform):
                 data = transform.reset(data, rows)
             else:
                 transform.reset_tensors(data, rows)
@@ -108,7 +101,7 @@ class EnvChain:
             current = foreign.invert(current)
         outcome = self._base.step_tensors(current)
         for transform in self._transforms:
-            if isinstance(transform, _ForeignTransform):
+            if isinstance(transform, ForeignTransform):
                 outcome = transform.step(current, outcome)
             else:
                 transform.step_tensors(outcome)

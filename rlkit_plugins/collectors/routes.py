@@ -14,16 +14,8 @@ from rlkit_plugins.collectors.env_chain import EnvChain, bare_host_env, has_tens
 from rlkit_plugins.compact import NextAt
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.host_arrays import flagged_rows, stack_steps
-from rlkit_plugins.tensor_level import (
-    END_FLAGS,
-    Key,
-    Tensors,
-    as_path,
-    group_shapes,
-    in_next,
-    upload,
-    with_rows,
-)
+from rlkit_plugins.keys import END_FLAGS, Key, as_path, in_next
+from rlkit_plugins.tensor_level import Tensors, group_shapes, upload, with_rows
 from rlkit_plugins.torchrl_private import as_tensordict
 
 Rollout = tuple[TensorDictBase, NextAt]

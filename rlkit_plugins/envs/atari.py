@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torchrl.data import Bounded, Categorical, TensorSpec
 
-from rlkit_plugins.envs.simulator import Arrays, SimulatorEnv
+from rlkit_plugins.envs.simulator import SimulatorEnv
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.tensor_level import END_OF_LIFE, Key
+from rlkit_plugins.keys import END_OF_LIFE, Key
+from rlkit_plugins.spaces import Arrays
 
 
 def import_ale() -> ModuleType:

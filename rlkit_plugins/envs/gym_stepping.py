@@ -10,9 +10,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import iterate
 from gymnasium.wrappers import vector as vector_wrappers
 
-from rlkit_plugins.envs.simulator import Arrays
-from rlkit_plugins.envs.spaces import ObservationCodec
 from rlkit_plugins.errors import UsageError
+from rlkit_plugins.spaces import Arrays, ObservationCodec, reported
 
 
 class DirectStepper:
@@ -34,7 +33,7 @@ class DirectStepper:
 
     def reported(self, key: str) -> Any:
         """Return each env's least number under ``key`` in its latest info, or NaN."""
-        return [np.min(info[key]) if key in info else np.nan for info in self._infos]
+        return [reported(info, key) for info in self._infos]
 
     def render(self) -> Any:
         return self._envs[0].render()

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from gymnasium.vector import VectorEnv
-from torchrl.data import Unbounded
 
 from rlkit_plugins.envs.gym_stepping import make_stepper
-from rlkit_plugins.envs.simulator import Arrays, SimulatorEnv
-from rlkit_plugins.envs.spaces import ActionCodec, ObservationCodec
+from rlkit_plugins.envs.simulator import SimulatorEnv
 from rlkit_plugins.errors import UsageError
+from rlkit_plugins.space_specs import observation_specs, to_spec
+from rlkit_plugins.spaces import ActionCodec, Arrays, ObservationCodec
 
 
 class GymVectorEnv(SimulatorEnv):
@@ -39,10 +39,9 @@ class GymVectorEnv(SimulatorEnv):
             )
         codec = ObservationCodec(vector_env.single_observation_space)
         actions = ActionCodec(vector_env.single_action_space)
-        reported = [key for key in info_keys if key not in codec.specs]
-        specs = codec.specs | {key: Unbounded((1,)) for key in reported}
-        super().__init__(vector_env.num_envs, specs, actions.spec, device)
-        self.info_keys = reported
+        specs = observation_specs(codec, info_keys)
+        super().__init__(vector_env.num_envs, specs, to_spec(actions.space), device)
+        self.info_keys = [key for key in info_keys if key not in codec.spaces]
         self._actions = actions
         self._stepper = make_stepper(vector_env, codec)
         self.vector_env = self._stepper.vector_env

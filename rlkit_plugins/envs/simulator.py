@@ -6,11 +6,10 @@ from torch import Tensor
 from torchrl.data import TensorSpec, Unbounded
 
 from rlkit_plugins.envs.tensor_env import TensorLevelEnv
-from rlkit_plugins.errors import UsageError
+from rlkit_plugins.keys import Key
 from rlkit_plugins.seeding import derive_seeds
-from rlkit_plugins.tensor_level import Key, Tensors, upload
-
-Arrays = dict[Key, np.ndarray]
+from rlkit_plugins.spaces import Arrays, check_action
+from rlkit_plugins.tensor_level import Tensors, upload
 
 
 class SimulatorEnv(TensorLevelEnv):
@@ -59,12 +58,7 @@ class SimulatorEnv(TensorLevelEnv):
 
     def step_arrays(self, data: Arrays) -> Arrays:
         action = data["action"]
-        if action.shape != self._action_shape or (self._discrete and action.dtype.kind == "f"):
-            hint = " A discrete action is an index, and not one-hot." if self._discrete else ""
-            raise UsageError(
-                f"The action is {action.dtype} of shape {list(action.shape)}, but the env takes "
-                f"{list(self._action_shape)} {'integers' if self._discrete else 'floats'}.{hint}"
-            )
+        check_action(action, self._action_shape, self._discrete)
         arrays, reward, terminated, truncated = self._step_simulators(action)
         if self._viewer is not None:
             self._viewer.show(self.render)

@@ -10,13 +10,8 @@ from torchrl.data import Categorical, Composite
 from torchrl.envs import EnvBase
 
 from rlkit_plugins.envs.viewer import Viewer
-from rlkit_plugins.tensor_level import (
-    END_FLAGS,
-    Key,
-    Tensors,
-    group_shapes,
-    with_rows,
-)
+from rlkit_plugins.keys import END_FLAGS, Key
+from rlkit_plugins.tensor_level import Tensors, group_shapes, with_rows
 from rlkit_plugins.torchrl_private import as_tensordict
 
 

@@ -3,7 +3,9 @@
 import os
 import time
 from collections.abc import Callable
+from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from rlkit_plugins.errors import UsageError
@@ -52,3 +54,20 @@ class Viewer:
 
         self._open = False
         pygame.display.quit()
+
+
+class Watched(gym.Wrapper):
+    """Shows one gymnasium env, wherever it runs."""
+
+    def __init__(self, env: gym.Env, title: str) -> None:
+        super().__init__(env)
+        self._viewer = Viewer(title)
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self._viewer.show(self.env.render)  # type: ignore[arg-type]
+        return result
+
+
+def make_watched(make: Callable[[], gym.Env], title: str) -> Watched:
+    return Watched(make(), title)

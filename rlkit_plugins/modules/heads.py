@@ -32,7 +32,7 @@ class GaussianHead(nn.Module):
         if (mean := array_function(self.mean, rows)) is None:
             return None
         scale = self.log_std.exp().expand(rows, *self.log_std.shape).numpy(force=True)
-        return lambda features: (mean(features).reshape(scale.shape), scale)
+        return lambda x: (mean(x).reshape(len(x), *scale.shape[1:]), scale[: len(x)])
 
 
 class ChoicesHead(nn.Module):
@@ -53,7 +53,7 @@ class ChoicesHead(nn.Module):
         if (logits := array_function(self.logits, rows)) is None:
             return None
         padding = self.padding.numpy(force=True)
-        return lambda features: logits(features).reshape(rows, *padding.shape) + padding
+        return lambda x: logits(x).reshape(len(x), *padding.shape) + padding
 
 
 def action_head(

@@ -7,9 +7,9 @@ from torch import nn
 from torchrl.data import TensorSpec
 from torchrl.modules import ProbabilisticActor
 
+from rlkit_plugins.keys import Key, as_path
 from rlkit_plugins.modules.heads import action_head
 from rlkit_plugins.modules.networks import orthogonal
-from rlkit_plugins.tensor_level import Key, as_path
 
 
 class ActorCritic(nn.Module):

@@ -15,7 +15,7 @@ from torchrl.modules import QMixer, VDNMixer
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.functional.q_values import best_action, epsilon_greedy
 from rlkit_plugins.host_arrays import ArrayFunction, array_function
-from rlkit_plugins.tensor_level import ACTION_MASK, Key, as_path
+from rlkit_plugins.keys import ACTION_MASK, Key, as_path
 
 MIXERS = ("none", "vdn", "qmix")
 

@@ -10,8 +10,8 @@ from torch import Tensor
 from rlkit_plugins.compact import final_observations
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.functional.returns import generalized_advantage, n_step_returns
+from rlkit_plugins.keys import END_OF_LIFE, Key, as_path, in_next
 from rlkit_plugins.objectives.batch_values import BatchValues
-from rlkit_plugins.tensor_level import END_OF_LIFE, Key, as_path, in_next
 
 
 class Estimator(TensorDictModuleBase):

@@ -7,8 +7,9 @@ from tensordict.nn import TensorDictModuleBase
 from torch import Tensor
 
 from rlkit_plugins.compact import FinalObservations
+from rlkit_plugins.keys import Key, in_next
 from rlkit_plugins.lowering import flatten_modules, lower
-from rlkit_plugins.tensor_level import Key, Tensors, in_next
+from rlkit_plugins.tensor_level import Tensors
 
 Read = Callable[[Key], Tensor]
 """Returns an entry of the batch as ``[envs, time, ...]``."""

@@ -15,17 +15,17 @@ from rlkit_plugins import torchrl_private
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.functional import losses
 from rlkit_plugins.functional.q_values import best_action, team_reward, value_of
-from rlkit_plugins.lowering import flatten_modules, lower
-from rlkit_plugins.tensor_level import (
+from rlkit_plugins.keys import (
     ACTION_MASK,
     ACTIVE,
     STEPS_TO_NEXT,
     TEAM_ACTIVE,
     TEAM_REWARD,
     Key,
-    Tensors,
     in_next,
 )
+from rlkit_plugins.lowering import flatten_modules, lower
+from rlkit_plugins.tensor_level import Tensors
 
 _PRIORITY, _WEIGHT, _REAL = "td_error", "priority_weight", ("collector", "mask")
 

@@ -8,8 +8,9 @@ from tensordict.nn import CompositeDistribution, ProbabilisticTensorDictModule
 from torch import Tensor
 
 from rlkit_plugins.errors import UsageError
+from rlkit_plugins.keys import Key
 from rlkit_plugins.lowering import flatten_modules, lower, lower_head
-from rlkit_plugins.tensor_level import Key, Tensors
+from rlkit_plugins.tensor_level import Tensors
 
 
 class FusedNetworks:

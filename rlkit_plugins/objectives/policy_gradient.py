@@ -11,8 +11,9 @@ from rlkit_plugins import torchrl_private
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.functional import losses
 from rlkit_plugins.functional.statistics import masked_mean, standardize
+from rlkit_plugins.keys import Key
 from rlkit_plugins.objectives.fused_networks import FusedNetworks
-from rlkit_plugins.tensor_level import Key, Tensors
+from rlkit_plugins.tensor_level import Tensors
 
 
 def check_choices(loss_critic_type: str, reduction: str | None) -> None:

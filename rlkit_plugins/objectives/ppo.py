@@ -12,8 +12,9 @@ from torchrl.objectives import ClipPPOLoss
 from rlkit_plugins.functional import losses
 from rlkit_plugins.functional.statistics import Numbers, masked_mean
 from rlkit_plugins.host_arrays import runs_on_arrays
+from rlkit_plugins.keys import Key
 from rlkit_plugins.objectives.policy_gradient import PolicyGradientLoss, check_choices
-from rlkit_plugins.tensor_level import Key, Tensors
+from rlkit_plugins.tensor_level import Tensors
 
 _FLOAT32_EPS = 2.0**-23
 

@@ -6,15 +6,8 @@ from tensordict.utils import expand_as_right
 
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.functional.q_values import team_reward
-from rlkit_plugins.tensor_level import (
-    ACTIVE,
-    STEPS_TO_NEXT,
-    TEAM_ACTIVE,
-    TEAM_REWARD,
-    as_path,
-    beside,
-    leaves,
-)
+from rlkit_plugins.keys import ACTIVE, STEPS_TO_NEXT, TEAM_ACTIVE, TEAM_REWARD, as_path, beside
+from rlkit_plugins.tensor_level import leaves
 
 
 class NStepTransitions:

@@ -81,6 +81,29 @@ class NetworkConfig:
 
 
 @dataclass
+class WorkersConfig:
+    backend: str = option(
+        "none",
+        "process or ray: envs step independently, in workers; none: together, in this process",
+        one_of("none", "process", "ray"),
+    )
+    address: str | None = option(None, "the Ray cluster's HOST:PORT, or auto; none if null")
+    ray_options: dict[str, Any] = option({}, "for each Ray actor, such as {num_cpus: 1}")
+    envs_per_worker: int = option(1, "envs that step in turn in one worker", POSITIVE)
+    fragment_length: Open[int] = option(
+        None, "consecutive steps in a row of a batch; rollout_length if null", POSITIVE
+    )
+    max_lag: int | None = option(None, "batches by which a step may be old; 2 if null", POSITIVE)
+    spare: int = option(0, "drop the steps of this many late workers instead", NOT_NEGATIVE)
+    timeout: float = option(300.0, "seconds for a step or reset", POSITIVE)
+    max_failures: int = option(5, "failures of a worker in a row that stop the run", POSITIVE)
+
+    @property
+    def used(self) -> bool:
+        return self.backend != "none"
+
+
+@dataclass
 class EvalConfig:
     every: Open[int] = option(
         None, "steps between evaluations; a tenth of the run if null, never if 0", NOT_NEGATIVE
@@ -118,6 +141,16 @@ class RunConfig:
     threads: Open[int] = option(None, "torch threads for updates", POSITIVE)
     gamma: float = option(0.99, "discount", FRACTION)
 
+    @property
+    def batch_size(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def batches(self) -> int:
+        """The number in the whole run."""
+        batches = math.ceil(self.total_steps / self.batch_size)
+        return min(batches, self.total_batches or batches)
+
     def network_options(self, saved: dict[str, Any]) -> dict[str, Any]:
         """Pick from a saved config the options that make its weights the function they are."""
         return {}
@@ -129,6 +162,7 @@ class OnPolicyConfig(RunConfig):
 
     env: EnvConfig = field(default_factory=EnvConfig)
     network: NetworkConfig = field(default_factory=NetworkConfig)
+    workers: WorkersConfig = field(default_factory=WorkersConfig)
     precision: str = option("auto", "of convolutional trunks", one_of("auto", "fp32", "bf16"))
     acting_threads: Open[int] = option(None, "torch threads while collecting", POSITIVE)
     rollout_length: Open[int] = option(None, "steps of each env in a batch", POSITIVE)
@@ -150,6 +184,11 @@ class OnPolicyConfig(RunConfig):
 
     def network_options(self, saved: dict[str, Any]) -> dict[str, Any]:
         return {f"network.{k}": x for k, x in saved.get("network", {}).items() if k != "log_std"}
+
+    @property
+    def batch_size(self) -> int:
+        spare = self.workers.spare * self.workers.envs_per_worker * self.workers.used
+        return (self.env.num_envs - spare) * self.rollout_length
 
     @property
     def has_critic(self) -> bool:
@@ -194,8 +233,7 @@ class PPOConfig(OnPolicyConfig):
 
     @property
     def updates_per_batch(self) -> float:
-        steps = self.env.num_envs * self.rollout_length
-        return self.epochs * (self.minibatches or steps / self.minibatch_size)
+        return self.epochs * (self.minibatches or math.ceil(self.batch_size / self.minibatch_size))
 
     @property
     def has_fixed_shapes(self) -> bool:

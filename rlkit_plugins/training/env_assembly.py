@@ -11,8 +11,8 @@ from torchrl.envs import Compose, FrameSkipTransform, Transform, TransformedEnv,
 from rlkit_plugins.envs import make_env
 from rlkit_plugins.envs.factory import find_spec, is_atari_game, runs_on_atari_env
 from rlkit_plugins.errors import UsageError
+from rlkit_plugins.keys import END_OF_LIFE, SUCCESS, Key, as_path
 from rlkit_plugins.seeding import derive_seeds
-from rlkit_plugins.tensor_level import END_OF_LIFE, SUCCESS, Key, as_path
 from rlkit_plugins.training import named
 from rlkit_plugins.training.config import EnvConfig, OnPolicyConfig
 from rlkit_plugins.transforms import (
@@ -121,9 +121,11 @@ def build_env(
 ) -> TransformedEnv:
     """Return the seeded env with its transforms. ``options`` override ``config.env.options``.
 
-    Only the training env, the one built without ``num_envs``, is shown by ``env.watch``.
+    Only the training env, the one built without ``num_envs``, is shown by ``env.watch``. A run with
+    workers has one simulator here, for its spaces; their steps go through the transforms.
     """
     settings = config.env
+    num_envs = 1 if config.workers.used else num_envs
     watched = settings.watch and num_envs is None
     if watched and not has_vector_emulator(settings):
         options = {"render_mode": "rgb_array", **options}

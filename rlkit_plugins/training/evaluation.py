@@ -1,6 +1,7 @@
 """Evaluates and records the policy of a PPO or A2C run."""
 
 import statistics
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from rlkit_plugins.training.gif import write_gif
 from rlkit_plugins.training.playing import own_random_stream, play
 from rlkit_plugins.training.scores import Evaluation, mean
 from rlkit_plugins.training.transform_state import TransformState
+from rlkit_plugins.training.worker_assembly import evaluation_workers
 
 
 class Evaluator:
@@ -40,7 +42,8 @@ class Evaluator:
                 options = evaluation_options(self._config)
                 self._env = build_env(self._config, self._config.eval.episodes, **options)
         TransformState(self._training_env).copy_to(self._env)
-        played = play(self._env, self._policy, episodes, seed, self.greedy)
+        workers = partial(evaluation_workers, self._config) if self._config.workers.used else None
+        played = play(self._env, self._policy, episodes, seed, self.greedy, workers)
         scores = [episode.score for episode in played]
         score, success = statistics.fmean(scores), mean(episode.success for episode in played)
         results: dict[str, Any] = {"eval_return": score, "eval_success_rate": success}

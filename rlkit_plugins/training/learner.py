@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from rlkit_plugins.capture import capture
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.functional.optimizers import adam_change, clip_factor, rmsprop_change
-from rlkit_plugins.tensor_level import Key, Tensors, as_path, leaves, offers, upload
+from rlkit_plugins.keys import Key, as_path
+from rlkit_plugins.tensor_level import Tensors, leaves, offers, upload
 
 
 class Learner:

@@ -2,12 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from tensordict import TensorDictBase
 
 from rlkit_plugins.training.scores import Episode, Scorekeeper, column_name, mean
 
 _RECENT_EPISODES = 32
+_COMBINED: dict[str, Any] = {"lag_max": max, "dropped_steps": sum, "worker_failures": sum}
 
 
 class Log:
@@ -53,7 +55,7 @@ class Log:
                 name: mean(x.group_scores[i] for x in ended) for i, name in enumerate(self._returns)
             },
             "episode_length": mean(episode.length for episode in ended),
-            **{name: mean(batch.get(name) for batch in stats) for name in stats[0]},
+            **{name: _COMBINED.get(name, mean)(x.get(name) for x in stats) for name in stats[0]},
             "success_rate": mean(episode.success for episode in ended),
         }
 

@@ -8,8 +8,8 @@ from torchrl.data import Bounded, Composite
 from torchrl.envs import TransformedEnv
 
 from rlkit_plugins.errors import UsageError
+from rlkit_plugins.keys import Key, as_path
 from rlkit_plugins.modules import MLP, ActorCritic, ConvTrunk, JoinedTrunk, VectorTrunk
-from rlkit_plugins.tensor_level import Key, as_path
 from rlkit_plugins.training import named
 from rlkit_plugins.training.config import OnPolicyConfig
 from rlkit_plugins.training.env_assembly import key_name, keys_named

@@ -18,6 +18,7 @@ from rlkit_plugins.training.env_assembly import (
     observed_keys,
 )
 from rlkit_plugins.training.machine import fill_from_machine
+from rlkit_plugins.training.worker_assembly import fill_workers
 
 _KINDS = ("discrete", "continuous", "images", "atari")
 _BOTH: dict[str, tuple[Any, ...]] = {
@@ -54,10 +55,12 @@ _A2C: dict[str, Any] = {
 
 
 def fill_on_policy(config: OnPolicyConfig) -> None:
+    if config.workers.used:
+        # A worker holds single gymnasium envs, so an Atari game gets no vector emulator.
+        config.env.options = {**config.env.options, "vectorization_mode": "sync"}
     _fill_for_kind(config, _fill_from_env(config))
-    batches = config.total_steps / (config.env.num_envs * config.rollout_length)
-    updates = min(batches, config.total_batches or batches) * config.updates_per_batch
-    fill_from_machine(config, updates)
+    fill_workers(config)
+    fill_from_machine(config, config.batches * config.updates_per_batch)
 
 
 def _fill_from_env(config: OnPolicyConfig) -> str:

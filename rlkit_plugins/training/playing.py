@@ -1,8 +1,8 @@
 """Plays a policy on fresh episodes, and leaves no trace on training."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -10,9 +10,15 @@ from torchrl.checkpoint import GlobalRNGState
 from torchrl.envs import EnvBase, ExplorationType
 
 from rlkit_plugins.collectors import RolloutCollector
+from rlkit_plugins.errors import WorkerError
+from rlkit_plugins.keys import CUT
 from rlkit_plugins.training.scores import Episode, Scorekeeper, groups_of
 
+Workers = Callable[..., Any]
+"""Makes the collector that plays copies of an env in workers, given the env, policy and options."""
+
 _STEPS_BETWEEN_CHECKS = 50
+_CUTS_ALLOWED = 10  # For each episode that is wanted.
 
 
 @contextmanager
@@ -39,41 +45,49 @@ def evaluate(
     return [episode.score for episode in play(env, policy, episodes, seed, greedy)]
 
 
-def play(env: EnvBase, policy: Any, episodes: int, seed: int, greedy: bool) -> list[Episode]:
+def play(
+    env: EnvBase,
+    policy: Any,
+    episodes: int,
+    seed: int,
+    greedy: bool,
+    workers: Workers | None = None,
+) -> list[Episode]:
     """Return the episodes behind ``evaluate``."""
-    envs = env.batch_size.numel()
-    quota = math.ceil(episodes / envs)
-    played: list[list[Episode]] = [[] for _ in range(envs)]
     scorekeeper = Scorekeeper(groups_of(env))
-    with playing(env, policy, _STEPS_BETWEEN_CHECKS, seed, greedy) as collector:
+    with playing(env, policy, _STEPS_BETWEEN_CHECKS, seed, greedy, workers) as collector:
+        envs = collector.env.batch_size.numel()
+        quota, cuts = math.ceil(episodes / envs), 0
+        played: list[list[Episode]] = [[] for _ in range(envs)]
         while min(map(len, played)) < quota:
-            for episode in scorekeeper.update(collector.rollout()):
+            batch = collector.rollout()
+            for episode in scorekeeper.update(batch):
                 played[episode.env].append(episode)
+            if (
+                CUT in batch
+                and (cuts := cuts + int(batch[CUT].sum())) > _CUTS_ALLOWED * envs * quota
+            ):
+                raise WorkerError(f"Evaluation cannot finish: failures have cut {cuts} episodes.")
     return [episode for row in played for episode in row[:quota]]
 
 
 @contextmanager
 def playing(
-    env: EnvBase, policy: Any, steps: int, seed: int, greedy: bool
-) -> Iterator[RolloutCollector]:
+    env: EnvBase, policy: Any, steps: int, seed: int, greedy: bool, workers: Workers | None = None
+) -> Iterator[Any]:
     """Yield a collector that leaves no trace on training."""
-    # TorchRL's VecNorm transforms freeze in the same way as ours.
-    live = [part for part in env.modules() if vars(part).get("frozen") is False]
-    for normalizer in live:
-        normalizer.freeze()
-    try:
-        with own_random_stream(seed):
-            env.set_seed(seed)
-            yield RolloutCollector(
-                env,
-                policy,
-                frames_per_batch=steps * env.batch_size.numel(),
-                exploration_type=ExplorationType.DETERMINISTIC
-                if greedy
-                else ExplorationType.RANDOM,
-                storing_device="cpu",
-                num_threads=1,
-            )
-    finally:
-        for normalizer in live:
-            normalizer.unfreeze()
+    kind = ExplorationType.DETERMINISTIC if greedy else ExplorationType.RANDOM
+    options: dict[str, Any] = {"exploration_type": kind, "storing_device": "cpu", "num_threads": 1}
+    with ExitStack() as stack:
+        # TorchRL's VecNorm transforms freeze in the same way as ours.
+        for normalizer in [part for part in env.modules() if vars(part).get("frozen") is False]:
+            normalizer.freeze()
+            stack.callback(normalizer.unfreeze)
+        stack.enter_context(own_random_stream(seed))
+        if workers is None:
+            size = steps * env.batch_size.numel()
+            collector = RolloutCollector(env, policy, frames_per_batch=size, **options)
+        else:
+            stack.callback((collector := workers(env, policy, **options)).shutdown)
+        collector.set_seed(seed)
+        yield collector

@@ -14,7 +14,8 @@ from tensordict import TensorDictBase
 from torch import nn
 from torchrl.envs import TransformedEnv
 
-from rlkit_plugins.errors import UsageError
+from rlkit_plugins.collectors import StragglerCollector
+from rlkit_plugins.errors import UsageError, WorkerError
 from rlkit_plugins.modules import ActorCritic, MultiAgentQ
 from rlkit_plugins.seeding import derive_seeds
 from rlkit_plugins.training.checkpoints import FORMAT_VERSION, load_checkpoint, save_checkpoint
@@ -59,9 +60,10 @@ class Run:
         env: TransformedEnv,
         learner: Learner | Sequence[Team],
         acting: nn.Module | None = None,
+        collector: Any = None,
     ) -> None:
         self._config, self._total_steps = config, config.total_steps
-        self._model, self._env = model, env
+        self._model, self._env, self._collector = model, env, collector
         self._parts: dict[str, Any] = {"model": model, "transforms": TransformState(env)}
         if isinstance(learner, Learner):
             self._parts["learner"] = learner
@@ -139,6 +141,8 @@ class Run:
             gc.freeze()
         episodes_before = self._log.episodes
         self.step, self._batches, self._lap = self.step + steps, self._batches + 1, now
+        if isinstance(self._collector, StragglerCollector):
+            stats = {**stats, **self._collector.batch_stats()}
         self._log.add(batch, stats)
         self._announce(self._log.settled_return, "the recent training return")
 
@@ -216,12 +220,14 @@ class Run:
             if self._log.steps:
                 self._write_row(time.perf_counter(), None)
             self._progress.close()
-            if self.step and (kind is None or kind is KeyboardInterrupt):
+            if self.step and kind in (None, KeyboardInterrupt, WorkerError):
                 self._save()
             if self.step and kind is None:
                 self._report()
         finally:
             gc.unfreeze()
+            if self._collector is not None:
+                self._collector.shutdown()
             self._evaluator.close()
             self._env.close(raise_if_closed=False)
 

@@ -8,7 +8,7 @@ import numpy as np
 from tensordict import TensorDictBase
 from torchrl.envs import EnvBase
 
-from rlkit_plugins.tensor_level import SUCCESS, as_path
+from rlkit_plugins.keys import CUT, ENV_IDS, EPISODE_LENGTH, EPISODE_RETURN, SUCCESS, as_path
 
 
 class Episode(NamedTuple):
@@ -54,6 +54,8 @@ class Scorekeeper:
 
     def update(self, batch: TensorDictBase) -> list[Episode]:
         """Return the episodes that ended in ``batch``, ``[..., time]``, oldest first."""
+        if EPISODE_RETURN in batch:
+            return _counted_by_the_collector(batch)
         outcome = batch["next"]
         shape = (batch.batch_size[:-1].numel(), batch.batch_size[-1])
         rewards = [
@@ -66,14 +68,36 @@ class Scorekeeper:
         totals = self._scores[:, None] + means.cumsum(1)
         counted, start = np.zeros_like(totals[:, 0]), np.zeros(shape[0], np.int64) - self._lengths
         ends = np.argwhere(outcome["done"].numpy(force=True).reshape(shape).T).tolist()
-        successes = np.full(shape, np.nan)
-        if ends and SUCCESS in outcome and outcome[SUCCESS].numel() == successes.size:
-            successes[:] = outcome[SUCCESS].numpy(force=True).reshape(shape)
+        successes = _successes(outcome).reshape(shape)
         episodes = []
         for time, env in ends:
             scores, length = (totals[env, time] - counted[env]).tolist(), time + 1 - start[env]
-            success = None if np.isnan(successes[env, time]) else float(successes[env, time])
+            success = _known(successes[env, time])
             episodes.append(Episode(env, scores[0], int(length), success, tuple(scores)))
             counted[env], start[env] = totals[env, time], time + 1
         self._scores, self._lengths = totals[:, -1] - counted, shape[1] - start
         return episodes
+
+
+def _counted_by_the_collector(batch: TensorDictBase) -> list[Episode]:
+    """Here a row is any env's fragment, and an episode that a failure cut has no score."""
+    ends = (batch["next", "done"] & ~batch[CUT]).flatten()
+    columns = [
+        batch[key].flatten()[ends].tolist() for key in (ENV_IDS, EPISODE_RETURN, EPISODE_LENGTH)
+    ]
+    successes = _successes(batch["next"])[ends.numpy(force=True)]
+    return [
+        Episode(env, score, length, _known(success), (score,))
+        for env, score, length, success in zip(*columns, successes, strict=True)
+    ]
+
+
+def _successes(outcome: TensorDictBase) -> np.ndarray:
+    success, steps = outcome.get(SUCCESS, None), outcome.batch_size.numel()
+    if success is None or success.numel() != steps:
+        return np.full(steps, np.nan)
+    return success.numpy(force=True).reshape(-1)
+
+
+def _known(success: float) -> float | None:
+    return None if np.isnan(success) else float(success)

@@ -22,11 +22,11 @@ class TransformState:
 
     def state_dict(self) -> dict[str, Tensor]:
         flat = {}
-        for name, value in self._transform.state_dict().items():
+        for name, value in self._transform.state_dict(keep_vars=True).items():
             if name.endswith(_EXTRA) and isinstance(value, dict):
                 flat.update({f"{name}/{key}": part.clone() for key, part in value.items()})
             elif self._is_kept(name) and not nn.parameter.is_lazy(value):
-                flat[name] = value
+                flat[name] = value.detach()
         return flat
 
     def load_state_dict(self, flat: dict[str, Tensor]) -> None:

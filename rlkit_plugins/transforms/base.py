@@ -14,7 +14,8 @@ from torchrl.envs import FrameSkipTransform, NoopResetEnv, Transform
 
 from rlkit_plugins import torchrl_private
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.tensor_level import Key, Tensors, as_path, in_next, with_rows
+from rlkit_plugins.keys import Key, as_path, in_next
+from rlkit_plugins.tensor_level import Tensors, with_rows
 
 Keys: TypeAlias = Sequence[Key] | Key | None
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torchrl.data import TensorSpec
 
 from rlkit_plugins.functional.pixels import first_history, push_frame, stack_over_time
-from rlkit_plugins.tensor_level import in_next
+from rlkit_plugins.keys import in_next
 from rlkit_plugins.transforms.base import Keys, where_masked
 from rlkit_plugins.transforms.pixel_chain import Layout, PixelTransform
 from rlkit_plugins.transforms.specs import spec_like

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from torchrl.data import TensorSpec
 
 from rlkit_plugins import torchrl_private
-from rlkit_plugins.compact import TRAJECTORY_IDS
-from rlkit_plugins.tensor_level import Key, in_next
+from rlkit_plugins.keys import TRAJECTORY_IDS, Key, in_next
 from rlkit_plugins.transforms.base import KeyedTransform
 from rlkit_plugins.transforms.specs import spec_like
 from rlkit_plugins.transforms.state import RunningMoments, float_dtype

@@ -4,7 +4,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from rlkit_plugins.tensor_level import in_next
+from rlkit_plugins.keys import in_next
 from rlkit_plugins.transforms.base import Keys
 from rlkit_plugins.transforms.normalizer import Normalizer
 from rlkit_plugins.transforms.stored import done_flags

@@ -13,7 +13,7 @@ from torchrl.envs import CatFrames, GrayScale, ToTensorImage, Transform
 
 from rlkit_plugins import torchrl_private
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.tensor_level import Key
+from rlkit_plugins.keys import Key
 from rlkit_plugins.transforms.base import KeyedTransform, Keys
 
 

@@ -8,10 +8,10 @@ from torchrl.data import Composite, TensorSpec
 from torchrl.envs import FrameSkipTransform
 
 from rlkit_plugins import torchrl_private
-from rlkit_plugins.compact import TRAJECTORY_IDS
 from rlkit_plugins.functional.returns import discounted_sums
 from rlkit_plugins.functional.statistics import scale_reward
-from rlkit_plugins.tensor_level import Key, Tensors, as_path, beside, in_next
+from rlkit_plugins.keys import TRAJECTORY_IDS, Key, as_path, beside, in_next
+from rlkit_plugins.tensor_level import Tensors
 from rlkit_plugins.transforms.base import KeyedTransform, Keys, where_masked
 from rlkit_plugins.transforms.normalizer import Normalizer
 from rlkit_plugins.transforms.specs import spec_like

@@ -4,8 +4,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from rlkit_plugins.compact import TRAJECTORY_IDS
-from rlkit_plugins.tensor_level import Key, as_path
+from rlkit_plugins.keys import TRAJECTORY_IDS, Key, as_path
 
 
 def done_flags(data: TensorDictBase, key: Key) -> Tensor:

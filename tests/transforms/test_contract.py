@@ -16,7 +16,8 @@ from torchrl.collectors import Collector
 from torchrl.data import LazyTensorStorage, SliceSampler, TensorDictReplayBuffer
 
 from rlkit_plugins import transforms as T
-from rlkit_plugins.tensor_level import in_next, leaves
+from rlkit_plugins.keys import in_next
+from rlkit_plugins.tensor_level import leaves
 from tests.counting import NoHostReads, roll
 from tests.transforms import references as R
 from tests.transforms.ticking import LAYOUTS, Ticking

@@ -17,8 +17,9 @@ from rlkit_plugins.envs.vmas.physics import FastPhysics, Uncovered
 from rlkit_plugins.envs.vmas.scenarios import make_scenario, make_world, overrides
 from rlkit_plugins.envs.vmas.trial import compare_with_vmas
 from rlkit_plugins.errors import UsageError
+from rlkit_plugins.keys import ACTION_MASK, ACTIVE
 from rlkit_plugins.seeding import RandomStream
-from rlkit_plugins.tensor_level import ACTION_MASK, ACTIVE, Tensors
+from rlkit_plugins.tensor_level import Tensors
 
 Path = tuple[str, ...]
 logger = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.tensor_level import END_FLAGS
+from rlkit_plugins.keys import END_FLAGS
 
 _RESERVED = {*END_FLAGS, "next", "reward", "raw_reward", "collector", "index"}
 

@@ -8,9 +8,9 @@ from torchrl.envs import Compose, Transform, TransformedEnv
 from rlkit_plugins.envs import make_env
 from rlkit_plugins.envs.factory import VMAS_PREFIX
 from rlkit_plugins.errors import UsageError
+from rlkit_plugins.keys import as_path
 from rlkit_plugins.modules import GroupQ, MultiAgentQ
 from rlkit_plugins.seeding import derive_seeds
-from rlkit_plugins.tensor_level import as_path
 from rlkit_plugins.training.machine import choose_compile
 from rlkit_plugins.training.multi_agent.config import DQNConfig
 from rlkit_plugins.transforms import FrameStack, ScaleReward
@@ -24,13 +24,10 @@ def fill_multi_agent(config: DQNConfig) -> None:
     env = config.env
     if not env.id.startswith(VMAS_PREFIX):
         raise UsageError(f"env.id={env.id} must be a VMAS scenario, such as vmas/simple_tag.")
-    batch_size = env.num_envs * config.rollout_length
-    batches = math.ceil(config.total_steps / batch_size)
-    batches = min(batches, config.total_batches or batches)
-    if config.random_steps > batches * batch_size:
+    if config.random_steps > (steps := config.batches * config.batch_size):
         raise UsageError(
-            f"random_steps={config.random_steps} is more than the run's {batches * batch_size} "
-            "steps, so nothing would be learned."
+            f"random_steps={config.random_steps} is more than the run's {steps} steps, so nothing "
+            "would be learned."
         )
     if misplaced := {"num_envs", "device", "seed"} & set(env.options):
         raise UsageError(
@@ -50,7 +47,7 @@ def fill_multi_agent(config: DQNConfig) -> None:
         raise UsageError("The groups' random_share must add up to at most 1.")
     if config.threads is None:
         config.threads = 1
-    choose_compile(config, batches * min(own.updates for own in groups))
+    choose_compile(config, config.batches * min(own.updates for own in groups))
     for group, names in probe.group_map.items():
         print(f"Group {group}: {', '.join(names)}")
 

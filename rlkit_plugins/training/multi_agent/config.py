@@ -82,6 +82,10 @@ class DQNConfig(GroupConfig, RunConfig):
     random_steps: int = option(10_000, "env steps of random play before any update", NOT_NEGATIVE)
     per_group: dict[str, Any] = option({}, "a group's own values: per_group.GROUP.OPTION=...")
 
+    @property
+    def batch_size(self) -> int:
+        return self.env.num_envs * self.rollout_length
+
     def network_options(self, saved: dict[str, Any]) -> dict[str, Any]:
         return {"env.options.groups": saved["env"]["options"].get("groups")}
 

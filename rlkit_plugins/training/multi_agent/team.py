@@ -8,10 +8,10 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.objectives import HardUpdate, SoftUpdate
 
+from rlkit_plugins.keys import as_path
 from rlkit_plugins.modules import MultiAgentQ
 from rlkit_plugins.objectives import MultiAgentDQNLoss
 from rlkit_plugins.replay import NStepTransitions, RingBuffer
-from rlkit_plugins.tensor_level import as_path
 from rlkit_plugins.training.learner import Learner
 from rlkit_plugins.training.log import crossed
 from rlkit_plugins.training.multi_agent.config import DQNConfig

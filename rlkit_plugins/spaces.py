@@ -1,16 +1,15 @@
-"""Translates between gymnasium's spaces and TorchRL's specs and keys."""
+"""Translates between gymnasium's values and named arrays. It imports no torch, for the workers."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-import torch
 from gymnasium import Space, spaces
-from torchrl.data import Binary, Bounded, Categorical, MultiCategorical, TensorSpec, Unbounded
 
-from rlkit_plugins.envs.simulator import Arrays
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.tensor_level import END_FLAGS, Key
+from rlkit_plugins.keys import END_FLAGS, Key
+
+Arrays: TypeAlias = dict[Key, np.ndarray]
 
 # Keys that collectors and losses write. A Dict entry with such a name gets a prefix.
 _RESERVED = {
@@ -20,35 +19,22 @@ _RESERVED = {
 }
 
 
-def _dtype(space: Space) -> type[np.generic]:
+def array_dtype(space: Space) -> type[np.generic]:
     """Networks take float32 and int64, whatever width the simulator uses; images stay uint8."""
     if isinstance(space, spaces.Box) and space.dtype == np.uint8:
         return np.uint8
     return np.float32 if np.issubdtype(space.dtype, np.floating) else np.int64
 
 
-def to_spec(space: Space, role: str) -> TensorSpec:
-    """Return the spec of one env's ``space``. Discrete values count from 0, whatever ``start``."""
-    if isinstance(space, spaces.Discrete):
-        return Categorical(int(space.n))
-    if isinstance(space, spaces.MultiDiscrete):
-        return MultiCategorical(space.nvec.tolist())
-    if isinstance(space, spaces.MultiBinary):
-        return Binary(shape=space.shape, dtype=torch.int64)
-    if not isinstance(space, spaces.Box):
+def _supported(space: Space, role: str) -> Space:
+    if not isinstance(
+        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
         raise UsageError(
             f"The {role} space {space} is not supported. Wrap the env so that it uses Box, "
             "Discrete, MultiDiscrete or MultiBinary."
         )
-    with np.errstate(over="ignore"):
-        low, high = (torch.tensor(b.astype(_dtype(space))) for b in (space.low, space.high))
-    if low.isinf().all() and high.isinf().all():
-        return Unbounded(space.shape, dtype=low.dtype)
-    # Sampling from a Bounded spec needs high - low to be finite.
-    limit = torch.finfo(low.dtype).max / 2 if low.is_floating_point() else None
-    if limit is not None:
-        low, high = low.clamp_min(-limit), high.clamp_max(limit)
-    return Bounded(low, high, space.shape, dtype=low.dtype)
+    return space
 
 
 def _parts(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Space]]:
@@ -81,8 +67,8 @@ class ObservationCodec:
 
     def __init__(self, space: Space) -> None:
         parts = [(_key(path, part), path, part) for path, part in _parts(space)]
-        self.specs = {key: to_spec(part, "observation") for key, _, part in parts}
-        self._parts = [(key, path, _dtype(part), _start(part)) for key, path, part in parts]
+        self.spaces = {key: _supported(part, "observation") for key, _, part in parts}
+        self._parts = [(key, path, array_dtype(part), _start(part)) for key, path, part in parts]
 
     def convert(self, observations: Any, *, listed: bool) -> Arrays:
         """Convert a vector env's observation or, if ``listed``, one observation for each env."""
@@ -110,16 +96,16 @@ def _at(path: tuple[Any, ...], value: Any) -> Any:
 class ActionCodec:
     """Turns a batch of actions, ``[envs, ...]``, into a new one that lies inside ``space``.
 
-    A Box of integers is offered as one of floats, which are rounded.
+    Attributes:
+        space: what a policy is offered. A Box of integers becomes one of floats, which are rounded.
     """
 
     def __init__(self, space: Space) -> None:
         self._rounds = isinstance(space, spaces.Box) and space.dtype.kind != "f"
+        self.space = _supported(space, "action")
         if isinstance(space, spaces.Box) and self._rounds:
             low, high = (bound.astype(np.float32) for bound in (space.low, space.high))
-            self.spec = to_spec(spaces.Box(low, high), "action")
-        else:
-            self.spec = to_spec(space, "action")
+            self.space = spaces.Box(low, high)
         self._dtype, self._start = space.dtype, _start(space)
         self._bounds = (space.low, space.high) if isinstance(space, spaces.Box) else None
 
@@ -131,3 +117,18 @@ class ActionCodec:
         if self._bounds is not None:
             action = np.minimum(np.maximum(action, self._bounds[0]), self._bounds[1])
         return action.astype(self._dtype)
+
+
+def check_action(action: np.ndarray, shape: tuple[int, ...], discrete: bool) -> None:
+    """Raise unless a policy's ``action`` is a batch of the ``shape`` and kind that envs take."""
+    if action.shape != shape or (discrete and action.dtype.kind == "f"):
+        hint = " A discrete action is an index, and not one-hot." if discrete else ""
+        raise UsageError(
+            f"The action is {action.dtype} of shape {list(action.shape)}, but the env takes "
+            f"{list(shape)} {'integers' if discrete else 'floats'}.{hint}"
+        )
+
+
+def reported(info: dict[str, Any], key: str) -> Any:
+    """Return the least number under ``key`` in one env's info, or NaN."""
+    return np.min(info[key]) if key in info else np.nan

@@ -1,0 +1,1 @@
+"""Simulators in other processes. Nothing here imports torch, so a worker starts quickly."""

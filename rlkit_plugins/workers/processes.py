@@ -1,0 +1,107 @@
+"""Workers that are processes on this machine.
+
+Each is a fresh interpreter, so it neither imports the main script again nor inherits torch.
+"""
+
+import contextlib
+import os
+import pickle
+import selectors
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+from rlkit_plugins.errors import UsageError
+from rlkit_plugins.workers.simulators import Failure, Message, Simulators
+
+_SERVE = f"from {__name__} import serve; serve()"
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class _Worker(NamedTuple):
+    process: subprocess.Popen
+    guard: subprocess.Popen
+    connection: Connection
+
+
+class Processes:
+    """See ``pool.Backend``. A message that stalls halfway fails after ``timeout`` seconds."""
+
+    def __init__(self, timeout: float) -> None:
+        if os.name != "posix":
+            raise UsageError("Worker processes need Linux or macOS. On Windows, use WSL or Ray.")
+        self._stall = struct.pack("ll", int(min(timeout, 3600)) + 1, 0)
+        self._workers: dict[int, _Worker] = {}
+        self._selector = selectors.DefaultSelector()
+
+    def start(self, worker: int) -> None:
+        ours, theirs = socket.socketpair()
+        for limit in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            ours.setsockopt(socket.SOL_SOCKET, limit, self._stall)
+        for end in (ours, theirs):
+            end.setblocking(True)
+        with theirs:
+            # In a session of its own, it is out of the reach of Ctrl-C, and leads a process group.
+            process = subprocess.Popen(
+                [sys.executable, "-uc", _SERVE, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env={**_ONE_THREAD, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+                start_new_session=True,
+            )
+        # The pipe closes however we end. The shell then kills the worker and all that it started,
+        # which a thread of the worker could not do while a simulator hangs with the GIL.
+        guard = subprocess.Popen(
+            ["/bin/sh", "-c", f"trap '' TERM; read _; kill -9 -{process.pid}"],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._workers[worker] = _Worker(process, guard, Connection(ours.detach()))
+        self._selector.register(self._workers[worker].connection, selectors.EVENT_READ, worker)
+
+    def send(self, worker: int, message: Message) -> None:
+        # A worker that has died shows when its reply is read, or is overdue.
+        with contextlib.suppress(OSError):
+            self._workers[worker].connection.send_bytes(pickle.dumps(message))
+
+    def receive(self, seconds: float) -> list[tuple[int, Any]]:
+        return [(key.data, self._read(key.data)) for key, _ in self._selector.select(seconds)]
+
+    def _read(self, worker: int) -> Any:
+        try:
+            return pickle.loads(self._workers[worker].connection.recv_bytes())
+        except (EOFError, OSError):
+            try:
+                code = self._workers[worker].process.wait(0.5)
+            except subprocess.TimeoutExpired:
+                return Failure("Its connection broke.")
+            how = f"exit status {code}" if code >= 0 else f"signal {-code}"
+            return Failure(f"Its process ended with {how}.")
+
+    def stop(self, worker: int) -> None:
+        if (found := self._workers.pop(worker, None)) is None:
+            return
+        self._selector.unregister(found.connection)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(found.process.pid, signal.SIGKILL)
+        found.guard.kill()
+        found.guard.communicate()
+        found.process.wait()
+        found.connection.close()
+
+
+def serve() -> None:
+    """Answer messages until the main process has gone."""
+    connection, simulators = Connection(int(sys.argv[1])), Simulators()
+    os.set_inheritable(connection.fileno(), False)
+    # Job schedulers signal every process. The main one saves the run, and then stops this one.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            reply = simulators.answer(pickle.loads(connection.recv_bytes()))
+            connection.send_bytes(pickle.dumps(reply))
