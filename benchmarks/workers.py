@@ -105,7 +105,7 @@ def report(seconds: float = 20) -> Iterator[str]:
         memory = median(psutil.Process(pid).memory_full_info().uss for pid in here) / 2**20
         collector.shutdown()
         yield f"| {backend} | {workers} | {share:.1%} | {start_up:.1f} s | {memory:.0f} MiB |"
-    yield "\n| backend | envs a worker | steps/s | steps for each second of the main process's CPU |"
+    yield "\n| backend | envs a worker | steps/s | steps a CPU second of the main process |"
     yield "|---" * 4 + "|"
     for backend, envs in itertools.product(backends, (1, 16)):
         collector = _straggler(12, backend, UNEVEN.rollout_length, envs, scale=0)

@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 
 from rlkit_plugins.collectors import StragglerCollector
@@ -71,3 +73,19 @@ def test_ppo_trains_on_two_nodes_and_survives_losing_one(cluster, tmp_path):
     assert min(step for step, count in failed.items() if count) > lost["step"]
     assert min(column(run, f"worker_rate/{worker}")[-1] for worker in (0, 1)) > 0
     assert summary["steps"] >= 25_000 and summary["eval_return"] > 150
+
+
+@pytest.mark.ray
+def test_a_collector_that_outlives_the_connection_starts_no_cluster(cluster):
+    import ray
+
+    sizes = {"frames_per_batch": 1, "fragment_length": 1}
+    collector = StragglerCollector(
+        [partial(gym.make, "CartPole-v1")], backend="ray", address=cluster.address, **sizes
+    )
+    collector.rollout()
+    ray.shutdown()
+    with pytest.raises(UsageError, match="Ray was shut down"):
+        collector.rollout()
+    collector.shutdown()
+    assert not ray.is_initialized()

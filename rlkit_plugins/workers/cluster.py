@@ -24,12 +24,19 @@ class RayActors:
 
     def __init__(self, address: str | None, options: Mapping[str, Any] | None) -> None:
         self._ray = ray = _join(address)
-        self._class, self._options = ray.remote(Simulators), options
+        # Ray would report every step to its dashboard.
+        self._class, self._options = ray.remote(enable_task_events=False)(Simulators), options
         self._actors: dict[int, Any] = {}
         self._nodes: dict[int, str] = {}
         self._calls: dict[Any, int] = {}
 
+    def _check_connection(self) -> None:
+        # After a ray.shutdown(), any call would make Ray start a cluster of its own.
+        if not self._ray.is_initialized():
+            raise UsageError("Ray was shut down while a collector was using it.")
+
     def start(self, worker: int) -> None:
+        self._check_connection()
         try:
             self._actors[worker] = self._class.options(
                 **(self._options or self._placed(worker))
@@ -47,9 +54,11 @@ class RayActors:
         return {"num_cpus": 0, "scheduling_strategy": on_node(node, soft=False)}
 
     def send(self, worker: int, message: Message) -> None:
+        self._check_connection()
         self._calls[self._actors[worker].answer.remote(message)] = worker
 
     def receive(self, seconds: float) -> list[tuple[int, Any]]:
+        self._check_connection()
         ready, rest = self._ray.wait(list(self._calls), timeout=seconds)
         if ready and rest:
             ready += self._ray.wait(rest, num_returns=len(rest), timeout=0)[0]
