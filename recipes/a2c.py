@@ -33,13 +33,11 @@ def train(config: A2CConfig) -> dict[str, Any]:
     )
     learner = build_learner(cfg, loss)
 
-    with Run(cfg, model=model, env=env, learner=learner, collector=collector) as run:
-        for batch in collector:
+    with Run(cfg, model=model, env=env, learner=learner) as run:
+        for batch in run.batches(collector):
             learner.set_lr(lr := run.schedule(cfg.lr, cfg.lr_end))
             learner.step(advantage(batch))
             run.record(batch, learner.read_stats() | {"lr": lr})
-            if run.finished:
-                break
     return run.summary
 
 

@@ -29,7 +29,7 @@ def train(config: DQNConfig) -> dict[str, Any]:
     )
 
     with Run(cfg, model=model, env=env, learner=teams) as run:
-        for batch in collector:
+        for batch in run.batches(collector):
             step = run.step + batch.numel()
             for team in teams:
                 team.remember(batch)
@@ -40,8 +40,6 @@ def train(config: DQNConfig) -> dict[str, Any]:
             run.record(batch, {k: x for team in teams for k, x in team.read_stats().items()})
             for team in teams:
                 team.explore(step)
-            if run.finished:
-                break
     return run.summary
 
 

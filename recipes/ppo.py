@@ -37,10 +37,8 @@ def train(config: PPOConfig) -> dict[str, Any]:
     )
     learner = build_learner(cfg, loss)
 
-    with Run(
-        cfg, model=model, env=env, learner=learner, acting=acting.network, collector=collector
-    ) as run:
-        for batch in collector:
+    with Run(cfg, model=model, env=env, learner=learner, acting=acting.network) as run:
+        for batch in run.batches(collector):
             batch = advantage(batch)
             learner.set_lr(lr := run.schedule(cfg.lr, cfg.lr_end))
             loss.clip_epsilon = clip = run.schedule(cfg.clip, cfg.clip_end)
@@ -52,8 +50,6 @@ def train(config: PPOConfig) -> dict[str, Any]:
                     break
             acting.update()
             run.record(batch, stats)
-            if run.finished:
-                break
     return run.summary
 
 

@@ -68,7 +68,7 @@ class ObservationCodec:
     def __init__(self, space: Space) -> None:
         parts = [(_key(path, part), path, part) for path, part in _parts(space)]
         self.spaces = {key: _supported(part, "observation") for key, _, part in parts}
-        self._parts = [(key, path, array_dtype(part), _start(part)) for key, path, part in parts]
+        self._parts = [(key, path, array_dtype(part), start_of(part)) for key, path, part in parts]
 
     def convert(self, observations: Any, *, listed: bool) -> Arrays:
         """Convert a vector env's observation or, if ``listed``, one observation for each env."""
@@ -82,7 +82,8 @@ class ObservationCodec:
         return arrays
 
 
-def _start(space: Space) -> Any:
+def start_of(space: Space) -> Any:
+    """Return the first value of a discrete space, or None if it counts from 0."""
     start = getattr(space, "start", 0)
     return start if np.any(start) else None
 
@@ -106,7 +107,7 @@ class ActionCodec:
         if isinstance(space, spaces.Box) and self._rounds:
             low, high = (bound.astype(np.float32) for bound in (space.low, space.high))
             self.space = spaces.Box(low, high)
-        self._dtype, self._start = space.dtype, _start(space)
+        self._dtype, self._start = space.dtype, start_of(space)
         self._bounds = (space.low, space.high) if isinstance(space, spaces.Box) else None
 
     def __call__(self, action: np.ndarray) -> np.ndarray:

@@ -108,7 +108,7 @@ class AtariEnv(SimulatorEnv):
             specs[END_OF_LIFE] = Categorical(2, (1,), dtype=torch.bool)
         super().__init__(num_envs, specs, Categorical(len(offered)), device)
         self._emulator = emulator
-        self._offered = offered
+        self.offered = offered
         self._frame_shape = frame_shape
         self._frame_limit = max_num_frames_per_episode
         self._life_loss = life_loss
@@ -134,7 +134,7 @@ class AtariEnv(SimulatorEnv):
     ) -> tuple[Arrays, np.ndarray, np.ndarray, np.ndarray]:
         if self._frames is None:
             raise RuntimeError("AtariEnv: call reset before the first step.")
-        frames, reward, terminated, _, info = self._emulator.step(self._offered[action])
+        frames, reward, terminated, _, info = self._emulator.step(self.offered[action])
         self._frames = frames = frames.reshape(-1, *self._frame_shape)
         arrays: Arrays = {"pixels": frames}
         if self._life_loss:

@@ -22,7 +22,8 @@ def crop_resize(
     top, bottom, left, right = crop
     *batch, channels, height, width = images.shape
     result = images if len(batch) == 1 else images.reshape(-1, channels, height, width)
-    if len(result) > _IMAGES_AT_ONCE and _has_byte_kernels(result) and size != (height, width):
+    large = not torch.compiler.is_compiling() and len(result) > _IMAGES_AT_ONCE
+    if large and _has_byte_kernels(result) and size != (height, width):
         parts = [crop_resize(x, size, crop, grayscale) for x in result.split(_IMAGES_AT_ONCE)]
         return torch.cat(parts).unflatten(0, batch)
     if any(crop):
@@ -49,7 +50,8 @@ def _resize(images: Tensor, size: tuple[int, int]) -> Tensor:
 
 def _has_byte_kernels(images: Tensor) -> bool:
     # Only the CPU has them, and torch.compile does not keep their rounding.
-    return images.dtype == torch.uint8 and images.is_cpu and not torch.compiler.is_compiling()
+    compiled = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+    return images.dtype == torch.uint8 and images.is_cpu and not compiled
 
 
 def rgb_to_gray(images: Tensor) -> Tensor:

@@ -176,7 +176,7 @@ class JoinedTrunk(nn.Module):
 
 
 def _linear(layer: nn.Linear, features: Tensor) -> Tensor:
-    if features.is_cpu and len(features) <= _FEW_ROWS:
+    if features.is_cpu and not torch.compiler.is_exporting() and len(features) <= _FEW_ROWS:
         # With few rows and wide weights, MKL is a third quicker on the transposed product.
         return torch.addmm(layer.bias.unsqueeze(1), layer.weight, features.T).T
     return layer(features)
@@ -187,7 +187,7 @@ def _may_skip_background(images: Tensor) -> bool:
     return (
         images.is_cpu
         and images.dtype == torch.uint8
-        and len(images) >= _FEWEST_IMAGES_TO_SHARE
         and not torch.compiler.is_compiling()
+        and len(images) >= _FEWEST_IMAGES_TO_SHARE
         and not torchrl_private.inside_vmap()
     )

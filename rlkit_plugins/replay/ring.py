@@ -4,6 +4,8 @@ TorchRL's costs about a millisecond a call, and its prioritised sampler loads on
 torch that it was built with.
 """
 
+import json
+
 import torch
 from torch import Tensor
 
@@ -14,14 +16,17 @@ _WEIGHT_EXPONENT = 0.5
 
 
 class RingBuffer:
-    """Keeps the newest ``size`` rows on the device of the first, and reads nothing back from it.
+    """Keeps the newest ``size`` rows, and reads nothing back from their device.
 
     Args:
         prioritized: draw rows by their errors, with a ``"priority_weight"`` (Schaul et al. 2016).
+        device: where rows are kept. That of the first ones by default.
     """
 
-    def __init__(self, size: int, prioritized: bool = False) -> None:
-        self.size, self.prioritized = size, prioritized
+    def __init__(
+        self, size: int, prioritized: bool = False, device: torch.device | str | None = None
+    ) -> None:
+        self.size, self.prioritized, self._device = size, prioritized, device
         self.columns: Tensors = {}
         self._priorities = torch.empty(0)
         self._written = 0
@@ -31,6 +36,7 @@ class RingBuffer:
 
     def extend(self, rows: Tensors) -> None:
         """Add ``rows``, oldest first. They get the highest priority so far."""
+        rows = {key: value.to(self._device) for key, value in rows.items()}
         first = next(iter(rows.values()))
         if not self.columns:
             self.columns = {key: x.new_empty(self.size, *x.shape[1:]) for key, x in rows.items()}
@@ -58,3 +64,18 @@ class RingBuffer:
 
     def update_priorities(self, index: Tensor, squared_errors: Tensor) -> None:
         self._priorities[index] = (squared_errors.flatten() + _SMALLEST_ERROR) ** _PRIORITY_EXPONENT
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return views of the rows so far, each column under its key as JSON."""
+        columns = {json.dumps(key): value[: len(self)] for key, value in self.columns.items()}
+        own = {"written": torch.tensor(self._written), "priorities": self._priorities[: len(self)]}
+        return own | columns if columns else {}
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        self.columns, self._written = {}, 0
+        if not state:
+            return
+        keys = {name: json.loads(name) for name in state if name not in ("written", "priorities")}
+        self.extend({tuple(k) if isinstance(k, list) else k: state[n] for n, k in keys.items()})
+        self._priorities[: len(self)] = state["priorities"]
+        self._written = int(state["written"])

@@ -1,25 +1,24 @@
 """Checkpoints that hold only arrays and JSON, so that opening one never unpickles."""
 
+import logging
+import shutil
+import uuid
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torchrl.checkpoint import (
-    Checkpoint,
-    CheckpointAdapter,
-    CheckpointError,
-    CheckpointRotation,
-    resolve_checkpoint_path,
-)
+from torchrl.checkpoint import Checkpoint, CheckpointAdapter, CheckpointError, CheckpointRotation
 
-from rlkit_plugins.errors import UsageError
+from rlkit_plugins.errors import NotFiniteError, UsageError
+from rlkit_plugins.training import files
 
-FORMAT_VERSION = 1
-_KEPT = 3
+FORMAT_VERSION = 2
+_KEPT, _SCORE = 3, "score"
+_logger = logging.getLogger("rlkit_plugins")
 
 
 class _ArrayAdapter(CheckpointAdapter):
@@ -31,9 +30,10 @@ class _ArrayAdapter(CheckpointAdapter):
         arrays = {name: value.numpy(force=True) for name, value in component.state_dict().items()}
         for name, array in arrays.items():
             if not np.isfinite(array).all():
-                raise FloatingPointError(f"{name} is NaN or infinite, so it was not checkpointed.")
+                raise NotFiniteError(f"{name} is NaN or infinite, so it was not checkpointed.")
         path.mkdir(parents=True)
         np.savez(path / "state.npz", **arrays)
+        files.sync(path / "state.npz")
 
     def load(self, component: Any, path: Path, **_: Any) -> None:
         with np.load(path / "state.npz", allow_pickle=False) as arrays:
@@ -47,50 +47,105 @@ def _checkpoint(parts: Mapping[str, Any]) -> Checkpoint:
     return checkpoint
 
 
-def save_checkpoint(run_dir: Path, step: int, config: Mapping[str, Any], **parts: Any) -> Path:
-    """Write the ``state_dict`` of each part atomically, and keep the latest few checkpoints."""
-    rotation = CheckpointRotation(run_dir / "checkpoints", keep_last=_KEPT)
+def _rotation(run_dir: Path) -> CheckpointRotation:
+    return CheckpointRotation(run_dir / "checkpoints", keep_last=_KEPT, keep_best=(_SCORE, "max"))
+
+
+def save_checkpoint(
+    run_dir: Path,
+    step: int,
+    config: Mapping[str, Any],
+    progress: Mapping[str, Any] | None = None,
+    score: float | None = None,
+    **parts: Any,
+) -> Path:
+    """Write the ``state_dict`` of each part atomically. Keep the latest few, and the best score."""
+    path = run_dir / "checkpoints" / f"checkpoint-{step:012d}"
     metadata = {"format_version": FORMAT_VERSION, "step": step, "config": dict(config)}
-    return rotation.save(_checkpoint(parts), step=step, metadata=metadata)
+    with files.writing(path):
+        _checkpoint(parts).save(path, metadata=metadata | {"progress": progress, _SCORE: score})
+        files.sync(path / "manifest.json")
+        _rotation(run_dir).prune()
+    return path
+
+
+def set_score(path: Path, score: float) -> None:
+    """Record the evaluation of a checkpoint that was saved before it."""
+    manifest = Checkpoint.manifest(path)
+    manifest["metadata"][_SCORE] = score
+    files.write_json(path / "manifest.json", manifest)
+
+
+def list_checkpoints(folder: Path) -> list[Path]:
+    """Return those of a run, or of its ``checkpoints`` folder, newest first, damaged or not."""
+    found = [*folder.glob("checkpoints/checkpoint-*"), *folder.glob("checkpoint-*")]
+    return sorted((x for x in found if x.name.partition("-")[2].isdigit()), reverse=True)
+
+
+def _damage(path: Path) -> str | None:
+    """Return what is wrong with a checkpoint, having read all of it and changed nothing."""
+    try:
+        manifest = Checkpoint.manifest(path)
+        int(manifest["metadata"]["step"])
+        for record in manifest["components"].values():
+            with zipfile.ZipFile(path / record["path"] / "state.npz") as arrays:
+                if (name := arrays.testzip()) is not None:
+                    return f"{name} fails its checksum"
+    except PermissionError as error:
+        raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    except (
+        *(CheckpointError, zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError),
+        *(ValueError, LookupError, TypeError, AttributeError),
+    ) as error:
+        return str(error).rstrip(".") or type(error).__name__
+    return None
 
 
 def find_checkpoint(path: str | Path) -> Path:
-    """Return ``path`` if it is a checkpoint, or else the latest one of that run folder."""
+    """Return ``path`` if it is a checkpoint, or else the latest sound one of that run folder."""
     path = Path(path).expanduser()
-    try:
-        return resolve_checkpoint_path(
-            path / "checkpoints" if (path / "checkpoints").is_dir() else path
+    own = (path / "manifest.json").exists() or (path / "components").exists()
+    if not (candidates := [path] if own else list_checkpoints(path)):
+        raise UsageError(f"{path} is neither a checkpoint nor a run folder that has one.")
+    for candidate in candidates:
+        if (damage := _damage(candidate)) is None:
+            return candidate.absolute()
+        if candidate != candidates[-1]:
+            _logger.warning(f"{candidate} is damaged ({damage}), so an older checkpoint is used.")
+    raise UsageError(f"{candidates[-1]} is damaged ({damage}), and there is none older.")
+
+
+def best_checkpoint(run_dir: Path) -> Path | None:
+    """Return the one with the highest evaluation, if any has one."""
+    return _rotation(run_dir).best()
+
+
+def tidy(run_dir: Path, resumed: Path | None) -> None:
+    """Remove what killed saves have left, and set aside the damaged ones after ``resumed``."""
+    with files.writing(run_dir / "checkpoints"):
+        for leftover in run_dir.glob("checkpoints/.checkpoint-*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        for path in list_checkpoints(run_dir):
+            if resumed is not None and path.name > resumed.name:
+                path.rename(path.with_name(f"damaged-{path.name}-{uuid.uuid4().hex[:4]}"))
+
+
+def read_metadata(checkpoint: str | Path) -> dict[str, Any]:
+    """Return its ``step``, ``config``, ``progress`` and ``score``. Format 1 lacks the last two."""
+    metadata = Checkpoint.manifest(checkpoint)["metadata"]
+    if (version := metadata.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+        raise UsageError(
+            f"{checkpoint} has format version {version}, and this rlkit reads up to "
+            f"{FORMAT_VERSION}. Upgrade rlkit-plugins."
         )
-    except FileNotFoundError as error:
-        raise UsageError(
-            f"{path} is neither a checkpoint nor a run folder that has one."
-        ) from error
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (CheckpointError, zipfile.BadZipFile) as error:
-        raise UsageError(
-            f"{path} is damaged, or was made with another env or network config. {error}"
-        ) from error
-
-
-def read_metadata(path: str | Path) -> dict[str, Any]:
-    """Return a checkpoint's ``step`` and ``config``."""
-    with _reading(path := find_checkpoint(path)):
-        metadata = Checkpoint.manifest(path)["metadata"]
-    if (version := metadata.get("format_version")) != FORMAT_VERSION:
-        raise UsageError(
-            f"{path} has format version {version}, and this rlkit reads {FORMAT_VERSION}."
-        )
-    return dict(metadata)
+    return {"progress": None, _SCORE: None, **metadata}
 
 
 def load_checkpoint(path: str | Path, **parts: Any) -> dict[str, Any]:
-    """Load each named part in place, and return the checkpoint's ``step`` and ``config``."""
+    """Load each named part in place, and return the checkpoint's metadata."""
     metadata = read_metadata(path := find_checkpoint(path))
-    with _reading(path):
+    try:
         _checkpoint(parts).load(path)
+    except CheckpointError as error:
+        raise UsageError(f"{path} was made with another env or network config. {error}") from error
     return metadata

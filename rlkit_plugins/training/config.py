@@ -1,9 +1,13 @@
 """The options of a run."""
 
+import contextlib
+import difflib
 import math
-from collections.abc import Callable, Iterator
+import types
+import typing
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import Field, dataclass, field, fields, is_dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Optional, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Optional, TypeVar
 
 from rlkit_plugins.errors import UsageError
 
@@ -121,6 +125,9 @@ class EvalConfig:
 
 @dataclass
 class RunConfig:
+    # Set by a resume, whose config may differ from the folder's. It is not an option.
+    resumed: ClassVar[bool] = False
+
     env: SimulatorConfig = field(default_factory=SimulatorConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
     total_steps: Open[int] = option(None, "env steps, rounded up to whole batches", POSITIVE)
@@ -130,7 +137,7 @@ class RunConfig:
     seed: int = option(
         0, "seeds networks, actions and envs", ("from 0 to 2**32 - 1", lambda n: 0 <= n < 2**32)
     )
-    run_dir: Open[str] = option(None, "the run folder; a new one under runs/ if null")
+    run_dir: Open[str] = option(None, "the run folder, continued if it holds this run; new if null")
     init_from: str | None = option(None, "a run or checkpoint whose policy to start from")
     checkpoint_seconds: float = option(300.0, "time between checkpoints", POSITIVE)
     checkpoint_steps: int = option(0, "also steps between checkpoints; never if 0", NOT_NEGATIVE)
@@ -139,7 +146,14 @@ class RunConfig:
     device: str = option("auto", "auto, cpu, cuda or cuda:N")
     compile: bool | str = option("auto", "compile the update", one_of("auto", True, False))
     threads: Open[int] = option(None, "torch threads for updates", POSITIVE)
+    loggers: list[str] = option(
+        [],
+        "also log to these",
+        ("a list of tensorboard and wandb", lambda names: {*names} <= {"tensorboard", "wandb"}),
+    )
+    wandb_project: str = option("rlkit", "the Weights & Biases project")
     gamma: float = option(0.99, "discount", FRACTION)
+    lr_end: float = option(0.0, "the share of lr left at the end; 1 keeps it", NOT_NEGATIVE)
 
     @property
     def batch_size(self) -> int:
@@ -175,7 +189,6 @@ class OnPolicyConfig(RunConfig):
     optimizer: Open[str] = option(None, "adam or rmsprop", one_of("adam", "rmsprop"))
     optimizer_eps: float = option(1e-5, "the optimiser's epsilon", POSITIVE)
     lr: Open[float] = option(None, "the learning rate", NOT_NEGATIVE)
-    lr_end: float = option(0.0, "the share of lr left at the end; 1 keeps it", NOT_NEGATIVE)
     entropy_coeff: Open[float] = option(None, "weight of the entropy bonus", NOT_NEGATIVE)
     value_coeff: float = option(0.5, "weight of the value loss", POSITIVE)
     value_loss: str = option("l2", "smooth_l1 is Huber", one_of("l2", "l1", "smooth_l1"))
@@ -253,5 +266,41 @@ def walk(config: Any, prefix: str = "") -> Iterator[tuple[str, Any, Field]]:
 def check_ranges(config: RunConfig) -> None:
     for name, owner, item in walk(config):
         value, rule = getattr(owner, item.name), item.metadata.get("rule")
-        if value is not None and rule is not None and not rule[1](value):
+        if value is not None and rule is not None and not _holds(rule, value):
             raise UsageError(f"{name}={value} must be {rule[0]}.")
+
+
+def _holds(rule: Rule, value: Any) -> bool:
+    try:
+        return rule[1](value)
+    except TypeError:
+        return False
+
+
+def nearest_option(name: str, options: Sequence[str]) -> str:
+    """Return a sentence that points from a mistyped option to a real one."""
+    ending = [option for option in options if option.endswith(f".{name}")]
+    nearest = ending or difflib.get_close_matches(name, options, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else "--help lists them."
+
+
+def set_option(config: RunConfig, name: str, value: Any) -> Any:
+    """Set the option with that dotted name, and return the value as the option's type."""
+    owner, item = next((owner, item) for option, owner, item in walk(config) if option == name)
+    union = typing.get_origin(item.type) in (typing.Union, types.UnionType)
+    kinds: list[Any] = [
+        typing.get_origin(x) or x for x in (typing.get_args(item.type) if union else [item.type])
+    ]
+    if isinstance(value, str) and not {str, Any} & {*kinds}:
+        # YAML 1.1 takes 1e6 for text, and one name may stand for a list of one.
+        with contextlib.suppress(ValueError):
+            value = [value] if list in kinds else float(value)
+    if type(value) is float and int in kinds and value.is_integer():
+        value = int(value)
+    elif type(value) is int and (float in kinds or kinds[0] is str):
+        value = kinds[0](value)
+    if Any not in kinds and type(value) not in kinds:
+        wanted = " or ".join(kind.__name__.replace("NoneType", "null") for kind in kinds)
+        raise UsageError(f"{name}={value} must be of type {wanted}.")
+    setattr(owner, item.name, value)
+    return value

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torchrl.envs import TransformedEnv
 
 from rlkit_plugins.training.config import OnPolicyConfig
@@ -49,17 +50,17 @@ class Evaluator:
         results: dict[str, Any] = {"eval_return": score, "eval_success_rate": success}
         if not final:
             return Evaluation(score, results)
-        deviation = statistics.stdev(scores)
+        deviation = float(np.std(scores, ddof=1))
         results |= {
             "eval_return_std": deviation,
             "eval_episodes": len(scores),
             "eval_actions": self.actions,
         }
         report = f"Evaluation return {score:.1f} ± {deviation:.1f} over {len(scores)} episodes"
-        return Evaluation(score, results, report)
+        return Evaluation(score, results, report, {"": scores})
 
-    def write_gif(self, path: Path, seed: int) -> None:
-        write_gif(path, self._config, self._training_env, self._policy, seed)
+    def write_gif(self, path: Path, seed: int) -> bool:
+        return write_gif(path, self._config, self._training_env, self._policy, seed)
 
     def close(self) -> None:
         if self._env is not None:

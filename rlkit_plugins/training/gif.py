@@ -19,6 +19,7 @@ from rlkit_plugins.training.env_assembly import (
     has_vector_emulator,
     is_atari,
 )
+from rlkit_plugins.training.files import replacing
 from rlkit_plugins.training.playing import own_random_stream, playing
 from rlkit_plugins.training.transform_state import TransformState
 
@@ -28,26 +29,33 @@ _LONGEST_SIDE = 420
 
 def write_gif(
     path: Path, config: OnPolicyConfig, training_env: TransformedEnv, policy: Any, seed: int
-) -> None:
-    """Write the GIF at the env's own speed, if the env has a picture to give."""
+) -> bool:
+    """Write the GIF at the env's own speed. Returns whether the env has a picture to give."""
     if has_vector_emulator(config.env):
         steps_a_second = 60 / config.env.options.get("frameskip", 4)
     else:
         metadata = training_env.base_env.vector_env.metadata
         if "rgb_array" not in metadata.get("render_modes", ()):
-            return
+            return False
         steps_a_second = metadata.get("render_fps") or _MOST_FRAMES_A_SECOND
     steps_a_second /= config.env.action_repeat
     stride = math.ceil(steps_a_second / _MOST_FRAMES_A_SECOND)
     save_gif(path, _play(config, training_env, policy, seed, stride), steps_a_second / stride)
+    return True
 
 
 def save_gif(path: Path, frames: Iterable[np.ndarray], frames_a_second: float) -> None:
     images, duration = [_image(frame) for frame in frames], 1000 / frames_a_second
-    path.parent.mkdir(exist_ok=True)
-    images[0].save(
-        path, save_all=True, append_images=images[1:], duration=duration, loop=0, optimize=False
-    )
+    with replacing(path) as draft:
+        images[0].save(
+            draft,
+            "GIF",
+            save_all=True,
+            append_images=images[1:],
+            duration=duration,
+            loop=0,
+            optimize=False,
+        )
 
 
 def _play(

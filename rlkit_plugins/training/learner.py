@@ -9,7 +9,7 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 
 from rlkit_plugins.capture import capture
-from rlkit_plugins.errors import UsageError
+from rlkit_plugins.errors import NotFiniteError, UsageError
 from rlkit_plugins.functional.optimizers import adam_change, clip_factor, rmsprop_change
 from rlkit_plugins.keys import Key, as_path
 from rlkit_plugins.tensor_level import Tensors, leaves, offers, upload
@@ -162,9 +162,9 @@ class Learner:
         self._totals, self._steps = None, 0
         checked = (name for name in stats if name.startswith("loss") or name == "grad_norm")
         if bad := [name for name in checked if not math.isfinite(stats[name])]:
-            raise FloatingPointError(
-                f"{', '.join(bad)} became NaN or infinite. Check the env's observations and "
-                "rewards, or lower the learning rate."
+            raise NotFiniteError(
+                f"{', '.join(bad)} became NaN or infinite in an update. Lower the learning rate, "
+                "or check the network and the scale of the env's observations and rewards."
             )
         return stats
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from tensordict import TensorDictBase
 
-from rlkit_plugins.training.scores import Episode, Scorekeeper, column_name, mean
+from rlkit_plugins.training.scores import Scorekeeper, column_name, mean
 
 _RECENT_EPISODES = 32
-_COMBINED: dict[str, Any] = {"lag_max": max, "dropped_steps": sum, "worker_failures": sum}
+_SUMS, _MAXIMA = ("episodes", "dropped_steps", "worker_failures"), ("lag_max",)
 
 
 class Log:
@@ -24,17 +24,26 @@ class Log:
         self._scorekeeper = Scorekeeper(groups)
         self._returns = [column_name("episode_return", group, groups) for group in groups or [""]]
         self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
-        self._ended: list[Episode] = []
-        self._stats: list[Mapping[str, float | None]] = []
+        self._totals: dict[str, list[float]] = {}  # Each column's total and count.
         self.episodes = self.steps = 0
 
     def add(self, batch: TensorDictBase, stats: Mapping[str, float | None]) -> None:
         ended = self._scorekeeper.update(batch)
+        self._count("episodes", [len(ended)])
+        for index, name in enumerate(self._returns):
+            self._count(name, [episode.group_scores[index] for episode in ended])
+        self._count("episode_length", [episode.length for episode in ended])
+        for name, value in stats.items():
+            self._count(name, [] if value is None else [value])
+        self._count("success_rate", [x.success for x in ended if x.success is not None])
         self._recent.extend(episode.score for episode in ended)
-        self._ended += ended
-        self._stats.append(stats)
         self.episodes += len(ended)
         self.steps += batch.batch_size.numel()
+
+    def _count(self, name: str, values: Sequence[float]) -> None:
+        entry = self._totals.setdefault(name, [0, 0])
+        entry[0] = max(entry[0], *values) if name in _MAXIMA else entry[0] + sum(values)
+        entry[1] += len(values)
 
     @property
     def recent_return(self) -> float | None:
@@ -47,33 +56,42 @@ class Log:
 
     def take_row(self) -> dict[str, float | None]:
         """Return the means since the last row."""
-        ended, stats = self._ended, self._stats
-        self._ended, self._stats, self.steps = [], [], 0
+        totals, self._totals, self.steps = self._totals, {}, 0
         return {
-            "episodes": len(ended),
-            **{
-                name: mean(x.group_scores[i] for x in ended) for i, name in enumerate(self._returns)
-            },
-            "episode_length": mean(episode.length for episode in ended),
-            **{name: _COMBINED.get(name, mean)(x.get(name) for x in stats) for name in stats[0]},
-            "success_rate": mean(episode.success for episode in ended),
+            name: total if name in (*_SUMS, *_MAXIMA) else total / count if count else None
+            for name, (total, count) in totals.items()
         }
+
+    def state(self) -> dict[str, Any]:
+        """Return JSON. Episodes under way are not in it, as a resumed run starts new ones."""
+        totals = [[name, float(total), count] for name, (total, count) in self._totals.items()]
+        return {
+            "episodes": self.episodes,
+            "steps": self.steps,
+            "recent": list(self._recent),
+            "totals": totals,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.episodes, self.steps = state["episodes"], state["steps"]
+        self._recent.extend(state["recent"])
+        self._totals = {name: entry for name, *entry in state["totals"]}
 
 
 class Milestones:
     """Remembers the step at which each score was first reached."""
 
     def __init__(self, scores: Iterable[float]) -> None:
-        self._waiting = sorted(set(scores))
+        self._scores = {f"{score:.10g}": score for score in sorted(scores)}
         self.steps: dict[str, int] = {}
 
     def passed(self, score: float | None, what: str, step: int) -> list[str]:
         """Return a line for each milestone that ``score`` is the first to reach."""
         lines = []
-        while self._waiting and score is not None and score >= self._waiting[0]:
-            name = f"{self._waiting.pop(0):.10g}"
-            self.steps[name] = step
-            lines.append(f"Milestone {name} passed at {step:,} steps: {what} is {score:.1f}")
+        for name, milestone in self._scores.items():
+            if name not in self.steps and score is not None and score >= milestone:
+                self.steps[name] = step
+                lines.append(f"Milestone {name} passed at {step:,} steps: {what} is {score:.1f}")
         return lines
 
 

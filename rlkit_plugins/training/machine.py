@@ -1,6 +1,8 @@
 """Turns the choices that depend on the machine into values."""
 
 import importlib.util
+import os
+import sys
 
 import torch
 
@@ -34,14 +36,35 @@ def fill_from_machine(config: OnPolicyConfig, updates: float) -> None:
 
 def choose_compile(config: RunConfig, updates: float) -> None:
     """Settle ``compile`` for a run that makes this many updates that it would speed up."""
-    has_triton = importlib.util.find_spec("triton") is not None
-    can_compile = has_compiler() and (config.device == "cpu" or has_triton)
+    can_compile = _can_compile(config.device)
     if config.compile == "auto":
         config.compile = can_compile and updates >= _UPDATES_TO_REPAY_COMPILING
     elif config.compile and not can_compile:
         raise UsageError(
             "compile=true needs a C++ compiler, and Triton on a GPU. Use compile=false."
         )
+
+
+def _can_compile(device: str) -> bool:
+    return has_compiler() and (device == "cpu" or importlib.util.find_spec("triton") is not None)
+
+
+def fit_to_this_machine(config: RunConfig, device: str | None) -> None:
+    """Open again those choices of a stored config that another machine may not be able to keep."""
+    before = config.device
+    config.device = choose_device(str(device or ("cpu" if before == "cpu" else "auto")))
+    threads = [name for name in ("threads", "acting_threads") if hasattr(config, name)]
+    for name in threads:
+        if (before == "cpu") != (config.device == "cpu") or (getattr(config, name) or 0) > _cores():
+            setattr(config, name, None)
+    if not _can_compile(config.device):
+        config.compile = False
+    if isinstance(config, OnPolicyConfig) and not _has_bf16(config.device != "cpu"):
+        config.precision = "fp32"
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _has_bf16(cuda: bool) -> bool:

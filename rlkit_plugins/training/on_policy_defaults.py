@@ -1,12 +1,13 @@
 """The defaults of PPO and A2C, which follow the env's spaces."""
 
 import copy
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.training.checkpoints import read_metadata
 from rlkit_plugins.training.config import A2CConfig, OnPolicyConfig, walk
 from rlkit_plugins.training.env_assembly import (
     build_users_env,
@@ -18,8 +19,10 @@ from rlkit_plugins.training.env_assembly import (
     observed_keys,
 )
 from rlkit_plugins.training.machine import fill_from_machine
+from rlkit_plugins.training.memory import bytes_of, check_fits
 from rlkit_plugins.training.worker_assembly import fill_workers
 
+_BOOKKEEPING_BYTES = 30  # The reward, flags, log-probability, value and trajectory id.
 _KINDS = ("discrete", "continuous", "images", "atari")
 _BOTH: dict[str, tuple[Any, ...]] = {
     "env.normalize_observation": (False, True, True, False),
@@ -54,17 +57,24 @@ _A2C: dict[str, Any] = {
 }
 
 
-def fill_on_policy(config: OnPolicyConfig) -> None:
+def fill_on_policy(
+    config: OnPolicyConfig, earlier: Mapping[str, Any] | None, training: bool
+) -> None:
     if config.workers.used:
         # A worker holds single gymnasium envs, so an Atari game gets no vector emulator.
         config.env.options = {**config.env.options, "vectorization_mode": "sync"}
-    _fill_for_kind(config, _fill_from_env(config))
+    kind, step_bytes = _fill_from_env(config, earlier)
+    _fill_for_kind(config, kind)
     fill_workers(config)
+    if training and config.episodes_per_batch is None:
+        # The steps and the batch that is made of them exist at once.
+        size, what = 2 * step_bytes * config.batch_size, f"A batch of {config.batch_size:,} steps"
+        check_fits(size, config.device, what, "env.num_envs or rollout_length")
     fill_from_machine(config, config.batches * config.updates_per_batch)
 
 
-def _fill_from_env(config: OnPolicyConfig) -> str:
-    """Fill in what the network sees, and return the kind of env."""
+def _fill_from_env(config: OnPolicyConfig, earlier: Mapping[str, Any] | None) -> tuple[str, int]:
+    """Fill in what the network sees. Return the kind of env, and the bytes that a step needs."""
     env, network = config.env, config.network
     if has_vector_emulator(env):
         emulator = {"noop_max": 30, "fire_reset": True, "maxpool": True, "life_loss": True}
@@ -80,15 +90,19 @@ def _fill_from_env(config: OnPolicyConfig) -> str:
         raise UsageError("network.inputs must name at least one observation.")
     if env.images is None:
         images = [key for key in inputs if is_image(specs[key])]
-        if config.init_from and "images" not in read_metadata(config.init_from)["config"]["env"]:
+        if earlier is not None and "images" not in earlier["env"]:
             # In a checkpoint with no such option, only these were images.
             images = [k for k in images if specs[k].dtype == torch.uint8 and specs[k].ndim == 3]
         env.images = [key_name(key) for key in images]
     continuous = probe.action_spec.dtype.is_floating_point
+    step_bytes = _BOOKKEEPING_BYTES + bytes_of([probe.action_spec_unbatched])
+    for key in inputs:
+        stack = math.prod(env.image_size) * env.frames * specs[key].dtype.itemsize
+        step_bytes += stack if key_name(key) in env.images else bytes_of([specs[key]])
     probe.close()
     if env.images:
-        return "atari" if is_atari(env) else "images"
-    return "continuous" if continuous else "discrete"
+        return "atari" if is_atari(env) else "images", step_bytes
+    return "continuous" if continuous else "discrete", step_bytes
 
 
 def _fill_for_kind(config: OnPolicyConfig, kind: str) -> None:

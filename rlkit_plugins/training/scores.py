@@ -1,7 +1,7 @@
 """Episode returns and lengths, from batches that cut episodes anywhere."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ class Evaluation(NamedTuple):
     score: float  # What target_return and the milestones are compared with.
     results: dict[str, Any]  # For metrics.csv or, from the final evaluation, summary.json.
     report: str = ""
+    returns: Mapping[str, Sequence[float]] = {}  # Of the final one: each episode's, by group.
 
 
 def groups_of(env: EnvBase) -> list[str]:

@@ -19,3 +19,15 @@ def rlkit(tmp_path, monkeypatch):
         return Path(run_dir or "runs")
 
     return run
+
+
+@pytest.fixture
+def command(rlkit, capsys):
+    """Run a command that takes run folders, and return what it prints."""
+
+    def run(name, *arguments):
+        capsys.readouterr()
+        rlkit(*map(str, arguments), command=name, run_dir=None)
+        return capsys.readouterr().out
+
+    return run

@@ -124,7 +124,7 @@ def test_an_env_with_no_time_limit_is_still_evaluated(rlkit):
     ("argument", "message"),
     [
         ("num_envs=4", "Did you mean env.num_envs"),
-        ("preset=pnog", "presets are atari, cartpole,"),
+        ("preset=pnog", "Did you mean pong. The presets are atari, cartpole,"),
         ("env.id=Cartpole-v1", "Did you mean 'CartPole-v1'"),
         ("gamma=1.5", "gamma=1.5 must be from 0 to 1"),
         ("epochs=0", "epochs=0 must be positive"),
@@ -141,8 +141,10 @@ def test_a_mistake_gives_one_line_and_leaves_nothing_behind(rlkit, argument, mes
 
 def test_a_folder_in_use_is_never_overwritten(rlkit):
     before = (rlkit(COUNTING, *TINY) / "metrics.csv").read_bytes()
+    with pytest.raises(SystemExit, match=r"another config.*seed=0 there and 1 here"):
+        rlkit(COUNTING, *TINY, "seed=1")
     with pytest.raises(SystemExit, match="not empty"):
-        rlkit(COUNTING, *TINY)
+        rlkit(COUNTING, *TINY, run_dir=".")
     assert Path("run/metrics.csv").read_bytes() == before
 
 

@@ -55,7 +55,7 @@ def test_each_observation_space_trains(rlkit, observation, command):
 def test_a_checkpoint_from_before_env_images_keeps_its_network(rlkit):
     task = [TARGET, "env.options.observation=grey", *TINY, "network.hidden=[8]"]
     first = rlkit(*task, "env.images=[]", run_dir="first")
-    (manifest,) = first.glob("checkpoints/*/manifest.json")
+    manifest = max(first.glob("checkpoints/*/manifest.json"))
     saved = json.loads(manifest.read_text())
     del saved["metadata"]["config"]["env"]["images"]
     manifest.write_text(json.dumps(saved))

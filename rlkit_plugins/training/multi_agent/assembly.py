@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from torchrl.envs import Compose, Transform, TransformedEnv
+from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
 
 from rlkit_plugins.envs import make_env
 from rlkit_plugins.envs.factory import VMAS_PREFIX
@@ -12,6 +12,7 @@ from rlkit_plugins.keys import as_path
 from rlkit_plugins.modules import GroupQ, MultiAgentQ
 from rlkit_plugins.seeding import derive_seeds
 from rlkit_plugins.training.machine import choose_compile
+from rlkit_plugins.training.memory import bytes_of, check_fits
 from rlkit_plugins.training.multi_agent.config import DQNConfig
 from rlkit_plugins.transforms import FrameStack, ScaleReward
 
@@ -19,8 +20,8 @@ _EPISODE_STEPS = 100  # Scenarios have no time limit of their own.
 _SHARE_OF_RUN_EXPLORING = 0.3
 
 
-def fill_multi_agent(config: DQNConfig) -> None:
-    """Fill in the open options, the grouping and the physics, and print the last two."""
+def fill_multi_agent(config: DQNConfig, training: bool) -> None:
+    """Fill in the open options, the grouping and the physics."""
     env = config.env
     if not env.id.startswith(VMAS_PREFIX):
         raise UsageError(f"env.id={env.id} must be a VMAS scenario, such as vmas/simple_tag.")
@@ -48,8 +49,24 @@ def fill_multi_agent(config: DQNConfig) -> None:
     if config.threads is None:
         config.threads = 1
     choose_compile(config, config.batches * min(own.updates for own in groups))
-    for group, names in probe.group_map.items():
-        print(f"Group {group}: {', '.join(names)}")
+    if training:
+        _check_memory(config, probe)
+        for group, names in probe.group_map.items():
+            print(f"Group {group}: {', '.join(names)}")
+
+
+def _check_memory(config: DQNConfig, env: EnvBase) -> None:
+    batch = replay = 0
+    for group, names in env.group_map.items():
+        own, specs = config.for_group(group), env.observation_spec_unbatched[group]
+        seen = [x for key, x in specs.items(True, True) if as_path(key)[0] == "observation"]
+        # An observation is stored as the present one, and as the next.
+        step = 2 * config.env.frames * bytes_of(seen)
+        batch += step * config.batch_size
+        replay += step * own.replay_size // (len(names) if own.replay_unit == "agent" else 1)
+    what = f"A batch of {config.batch_size:,} steps"
+    check_fits(batch, config.device, what, "env.num_envs or rollout_length")
+    check_fits(batch + replay, config.device, "The replay", "replay_size")
 
 
 def build_multi_agent_env(

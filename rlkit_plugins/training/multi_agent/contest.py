@@ -18,6 +18,7 @@ from rlkit_plugins.training.multi_agent.assembly import build_multi_agent_env
 from rlkit_plugins.training.multi_agent.config import DQNConfig
 from rlkit_plugins.training.playing import own_random_stream, play, playing
 from rlkit_plugins.training.scores import Evaluation, column_name
+from rlkit_plugins.training.tables import aligned
 
 Lineup = Mapping[str, str]
 """Who plays each group: ``"learned"``, ``"random"`` or ``"scripted"``."""
@@ -67,12 +68,13 @@ class Contest:
     def _lineup(self, others: str, side: Sequence[str] = (), player: str = "learned") -> Lineup:
         return {name: player if name in side else others for name in self._groups}
 
-    def _match(self, lineup: Lineup, episodes: int, seed: int) -> dict[str, Any]:
+    def _match(self, lineup: Lineup, episodes: int, seed: int) -> dict[str, Sequence[float]]:
         env = self._env(episodes)
         played = play(env, self._policy(env, lineup), episodes, seed, greedy=False)
-        scores = dict(
-            zip(self._groups, zip(*(x.group_scores for x in played), strict=True), strict=True)
-        )
+        return {g: [x.group_scores[i] for x in played] for i, g in enumerate(self._groups)}
+
+    def _row(self, lineup: Lineup, scores: Mapping[str, Sequence[float]]) -> dict[str, Any]:
+        env = next(iter(self._envs.values()))
         returns = {group: statistics.fmean(values) for group, values in scores.items()}
         errors = {
             group: float(np.std(x, ddof=len(x) > 1)) / math.sqrt(len(x))
@@ -97,7 +99,8 @@ class Contest:
             lineups.append(self._lineup("random", self._sides[0], "scripted"))
         if final:
             lineups.append(self._lineup("random"))
-        table = [self._match(lineup, episodes, seed) for lineup in lineups]
+        matches = [self._match(lineup, episodes, seed) for lineup in lineups]
+        table = list(map(self._row, lineups, matches))
         together = table[0]["returns"]
         alone = {
             g: row["returns"][g]
@@ -124,10 +127,11 @@ class Contest:
             "eval_table": table,
         }
         heading = f"Return of one agent ± its standard error, over {episodes} episodes:"
-        return Evaluation(score, results, "\n".join([heading, *_table_lines(table)]))
+        return Evaluation(score, results, "\n".join([heading, *_table_lines(table)]), matches[0])
 
-    def write_gif(self, path: Path, seed: int) -> None:
+    def write_gif(self, path: Path, seed: int) -> bool:
         save_gif(path, self._frames(seed), _FRAMES_A_SECOND)
+        return True
 
     def _frames(self, seed: int) -> Iterator[np.ndarray]:
         env = self._env(1)
@@ -143,12 +147,10 @@ class Contest:
             env.close()
 
 
-def _table_lines(table: list[dict[str, Any]]) -> Iterator[str]:
+def _table_lines(table: list[dict[str, Any]]) -> list[str]:
     groups, counted = list(table[0]["players"]), ["catches"] * ("catches" in table[0])
     rows = [[*groups, *(f"{group} return" for group in groups), *counted]]
     for row in table:
         returns = [f"{row['returns'][g]:.1f} ± {row['standard_errors'][g]:.1f}" for g in groups]
         rows.append([*row["players"].values(), *returns, *(f"{row[x]:.1f}" for x in counted)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for cells in rows:
-        yield "  " + "  ".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))
+    return aligned(rows)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
@@ -49,7 +50,7 @@ class Team:
             compile=bool(config.compile),
             cuda_graph=True,
         )
-        self.replay = RingBuffer(config.replay_size, config.prioritized)
+        self.replay = RingBuffer(config.replay_size, config.prioritized, config.device)
         self._n_step = NStepTransitions(config.gamma, config.n_steps)
         self._keys = self.loss.tensor_in_keys
         self._targets_step = 0
@@ -116,13 +117,21 @@ class Team:
         stats |= {"grad_norm": found.get("grad_norm"), "epsilon": self._epsilon}
         return {column_name(name, self.group, self._groups): x for name, x in stats.items()}
 
+    def resume_at(self, step: int) -> None:
+        """Set the schedules to where they stood after ``step``."""
+        self._targets_step = step
+        self.explore(step)
+
+    def _saved_parts(self) -> dict[str, Any]:
+        return {"targets.": self.loss.targets, "learner.": self.learner, "replay.": self.replay}
+
     def state_dict(self) -> dict[str, Tensor]:
-        """Return the targets and the optimiser's state. The networks themselves are the model's."""
-        optimizer = {f"learner.{name}": x for name, x in self.learner.state_dict().items()}
-        return self.loss.targets.state_dict(prefix="targets.") | optimizer
+        """Return the targets, optimiser and replay. The networks themselves are the model's."""
+        parts = self._saved_parts().items()
+        return {prefix + k: x for prefix, part in parts for k, x in part.state_dict().items()}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        for prefix, part in (("targets.", self.loss.targets), ("learner.", self.learner)):
+        for prefix, part in self._saved_parts().items():
             part.load_state_dict(
                 {k.removeprefix(prefix): x for k, x in state.items() if k.startswith(prefix)}
             )

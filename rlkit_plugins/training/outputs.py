@@ -1,0 +1,43 @@
+"""Where a run's rows go: ``metrics.csv``, the loggers, the progress line and ``curves.png``."""
+
+import time
+from collections.abc import Mapping
+
+from rlkit_plugins.training.config import RunConfig
+from rlkit_plugins.training.counters import Stopwatch
+from rlkit_plugins.training.curves import draw_curves
+from rlkit_plugins.training.folder import RunFolder
+from rlkit_plugins.training.loggers import open_logger
+from rlkit_plugins.training.metrics import MetricsFile, read_metrics
+from rlkit_plugins.training.progress import Progress
+
+
+class Outputs:
+    """Goes on from the rows up to ``step``."""
+
+    def __init__(self, config: RunConfig, folder: RunFolder, watch: Stopwatch, step: int) -> None:
+        self._config, self._folder, self._watch = config, folder, watch
+        self.metrics = MetricsFile(folder.path / "metrics.csv", step)
+        self._loggers = [open_logger(name, config, folder.id, step) for name in config.loggers]
+        self.progress = Progress(config.total_steps)
+        self._drawn = time.perf_counter()
+
+    def write(self, step: int, row: Mapping[str, float | None], recent: float | None) -> None:
+        self.metrics.append({"step": step, **row})
+        for logger in self._loggers:
+            logger.log_metrics({name: x for name, x in row.items() if x is not None}, step)
+        self.progress.show(step, self._watch.steps_per_second, recent)
+        if time.perf_counter() - self._drawn >= self._config.curves_seconds:
+            self.draw_curves(f"{step:,} steps so far")
+
+    def draw_curves(self, remark: str) -> None:
+        title = f"{self._config.env.id}, seed {self._config.seed}: {remark}"
+        with self._watch.paused():
+            if columns := read_metrics(self.metrics.path):
+                draw_curves(columns, self._folder.path / "curves.png", title)
+        self._drawn = time.perf_counter()
+
+    def close(self) -> None:
+        self.progress.close()
+        for logger in self._loggers:
+            logger.close()
