@@ -155,7 +155,7 @@ class RowChain:
 def _unshared(transform: Transform) -> Transform:
     # TorchRL's clone shares tensors with the original, and deepcopy fails on lazy buffers.
     lazy = filter(nn.parameter.is_lazy, transform.buffers())
-    fresh = {id(x): type(x)(device=x.device, dtype=x.dtype) for x in lazy}
+    fresh = {id(x): nn.UninitializedBuffer().to(x.device, x.dtype) for x in lazy}
     return copy.deepcopy(transform.clone(), fresh)
 
 

@@ -8,7 +8,7 @@ from tensordict import TensorDictBase
 
 from rlkit_plugins.training.scores import Scorekeeper, column_name, mean
 
-_RECENT_EPISODES = 32
+_RECENT_EPISODES, _MOST_UNREAD_BATCHES = 32, 64
 _SUMS, _MAXIMA = ("episodes", "dropped_steps", "worker_failures"), ("lag_max",)
 
 
@@ -16,7 +16,6 @@ class Log:
     """Gathers what has happened since the last row.
 
     Attributes:
-        episodes: the number of training episodes so far.
         steps: the steps that no row covers yet.
     """
 
@@ -25,20 +24,29 @@ class Log:
         self._returns = [column_name("episode_return", group, groups) for group in groups or [""]]
         self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self._totals: dict[str, list[float]] = {}  # Each column's total and count.
-        self.episodes = self.steps = 0
+        self._stats: list[Mapping[str, float | None]] = []
+        self._episodes = self.steps = 0
 
     def add(self, batch: TensorDictBase, stats: Mapping[str, float | None]) -> None:
-        ended = self._scorekeeper.update(batch)
+        self._scorekeeper.add(batch)
+        self._stats.append(dict(stats))
+        self.steps += batch.batch_size.numel()
+        if len(self._stats) >= _MOST_UNREAD_BATCHES:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        if not self._stats:
+            return
+        ended, stats, self._stats = self._scorekeeper.take_ended(), self._stats, []
         self._count("episodes", [len(ended)])
         for index, name in enumerate(self._returns):
             self._count(name, [episode.group_scores[index] for episode in ended])
         self._count("episode_length", [episode.length for episode in ended])
-        for name, value in stats.items():
-            self._count(name, [] if value is None else [value])
+        for name in dict.fromkeys(name for batch in stats for name in batch):
+            self._count(name, [x for batch in stats if (x := batch.get(name)) is not None])
         self._count("success_rate", [x.success for x in ended if x.success is not None])
         self._recent.extend(episode.score for episode in ended)
-        self.episodes += len(ended)
-        self.steps += batch.batch_size.numel()
+        self._episodes += len(ended)
 
     def _count(self, name: str, values: Sequence[float]) -> None:
         entry = self._totals.setdefault(name, [0, 0])
@@ -46,16 +54,25 @@ class Log:
         entry[1] += len(values)
 
     @property
+    def episodes(self) -> int:
+        """The number of training episodes so far."""
+        self._catch_up()
+        return self._episodes
+
+    @property
     def recent_return(self) -> float | None:
+        self._catch_up()
         return mean(self._recent)
 
     @property
     def settled_return(self) -> float | None:
         """The recent return, once enough episodes stand behind it."""
-        return self.recent_return if len(self._recent) == _RECENT_EPISODES else None
+        recent = self.recent_return
+        return recent if len(self._recent) == _RECENT_EPISODES else None
 
     def take_row(self) -> dict[str, float | None]:
         """Return the means since the last row."""
+        self._catch_up()
         totals, self._totals, self.steps = self._totals, {}, 0
         return {
             name: total if name in (*_SUMS, *_MAXIMA) else total / count if count else None
@@ -64,6 +81,7 @@ class Log:
 
     def state(self) -> dict[str, Any]:
         """Return JSON. Episodes under way are not in it, as a resumed run starts new ones."""
+        self._catch_up()
         totals = [[name, float(total), count] for name, (total, count) in self._totals.items()]
         return {
             "episodes": self.episodes,
@@ -73,7 +91,7 @@ class Log:
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self.episodes, self.steps = state["episodes"], state["steps"]
+        self._episodes, self.steps = state["episodes"], state["steps"]
         self._recent.extend(state["recent"])
         self._totals = {name: entry for name, *entry in state["totals"]}
 

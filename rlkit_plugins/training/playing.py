@@ -60,8 +60,7 @@ def play(
         quota, cuts = math.ceil(episodes / envs), 0
         played: list[list[Episode]] = [[] for _ in range(envs)]
         while min(map(len, played)) < quota:
-            batch = collector.rollout()
-            for episode in scorekeeper.update(batch):
+            for episode in scorekeeper.update(batch := collector.rollout()):
                 played[episode.env].append(episode)
             if (
                 CUT in batch
@@ -69,6 +68,14 @@ def play(
             ):
                 raise WorkerError(f"Evaluation cannot finish: failures have cut {cuts} episodes.")
     return [episode for row in played for episode in row[:quota]]
+
+
+def freeze_normalizers(env: EnvBase) -> list[Any]:
+    """Return those that were not frozen yet. TorchRL's VecNorm transforms freeze as ours do."""
+    live = [part for part in env.modules() if vars(part).get("frozen") is False]
+    for normalizer in live:
+        normalizer.freeze()
+    return live
 
 
 @contextmanager
@@ -79,9 +86,7 @@ def playing(
     kind = ExplorationType.DETERMINISTIC if greedy else ExplorationType.RANDOM
     options: dict[str, Any] = {"exploration_type": kind, "storing_device": "cpu", "num_threads": 1}
     with ExitStack() as stack:
-        # TorchRL's VecNorm transforms freeze in the same way as ours.
-        for normalizer in [part for part in env.modules() if vars(part).get("frozen") is False]:
-            normalizer.freeze()
+        for normalizer in freeze_normalizers(env):
             stack.callback(normalizer.unfreeze)
         stack.enter_context(own_random_stream(seed))
         if workers is None:

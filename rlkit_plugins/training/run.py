@@ -171,7 +171,8 @@ class Run:
             # A full collection would walk all that the imports and the compiler have made.
             gc.freeze()
         self._watch.lap(steps := batch.batch_size.numel())
-        before, episodes_before = self.step, log.episodes
+        before, by_episodes = self.step, config.eval.gif_every_episodes
+        episodes_before = log.episodes if by_episodes else 0
         counters.share = counters.share_done(config)
         counters.step, counters.batches = before + steps, counters.batches + 1
         if isinstance(self._collector, StragglerCollector):
@@ -196,8 +197,8 @@ class Run:
             or crossed(config.checkpoint_steps, before, self.step)
         ):
             self._save(None if evaluated is None else evaluated.score)
-        if crossed(config.eval.gif_every, before, self.step) or crossed(
-            config.eval.gif_every_episodes, episodes_before, log.episodes
+        if crossed(config.eval.gif_every, before, self.step) or (
+            by_episodes and crossed(by_episodes, episodes_before, log.episodes)
         ):
             self._write_gif(self._folder.path / "gifs" / f"step_{self.step:010d}.gif")
         self._stopper.check()

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from tensordict import TensorDictBase
+from torch import Tensor
 from torchrl.envs import EnvBase
 
 from rlkit_plugins.keys import CUT, ENV_IDS, EPISODE_LENGTH, EPISODE_RETURN, SUCCESS, as_path
@@ -52,25 +54,39 @@ class Scorekeeper:
     def __init__(self, groups: Sequence[str] = ()) -> None:
         self._groups = groups
         self._scores, self._lengths = np.zeros((1, 1)), np.zeros(1, np.int64)
+        self._unread: list[list[Tensor]] = []
+        self._counted: list[Episode] = []
 
     def update(self, batch: TensorDictBase) -> list[Episode]:
-        """Return the episodes that ended in ``batch``, ``[..., time]``, oldest first."""
+        """Return the episodes that ended in ``batch``."""
+        self.add(batch)
+        return self.take_ended()
+
+    def add(self, batch: TensorDictBase) -> None:
+        """Keep the rewards and flags of ``batch``, ``[..., time]``. Many are read at one cost."""
         if EPISODE_RETURN in batch:
-            return _counted_by_the_collector(batch)
-        outcome = batch["next"]
-        shape = (batch.batch_size[:-1].numel(), batch.batch_size[-1])
-        rewards = [
-            part["raw_reward" if "raw_reward" in part else "reward"]
-            .numpy(force=True)
-            .reshape(*shape, -1)
-            for part in [outcome[group] for group in self._groups] or [outcome]
-        ]
+            self._counted += _counted_by_the_collector(batch)
+            return
+        outcome = batch.get("next")
+        parts = [outcome.get(group) for group in self._groups] or [outcome]
+        rewards = [part.get("raw_reward" if "raw_reward" in part else "reward") for part in parts]
+        self._dims = batch.ndim
+        self._unread.append([outcome.get("done"), *rewards, *_reported_success(outcome)])
+
+    def take_ended(self) -> list[Episode]:
+        """Return the episodes that have ended since the last call, oldest first."""
+        episodes, unread, self._counted, self._unread = self._counted, self._unread, [], []
+        if not unread:
+            return episodes
+        joined = [torch.cat(x, self._dims - 1) for x in zip(*unread, strict=True)]
+        shape = (joined[0].shape[: self._dims - 1].numel(), joined[0].shape[self._dims - 1])
+        done, *rewards = (x.numpy(force=True).reshape(*shape, -1) for x in joined)
+        reported = len(rewards) > max(1, len(self._groups))
+        successes = rewards.pop()[..., 0] if reported else np.full(shape, np.nan)
         means = np.stack([reward.mean(-1, np.float64) for reward in rewards], -1)
         totals = self._scores[:, None] + means.cumsum(1)
         counted, start = np.zeros_like(totals[:, 0]), np.zeros(shape[0], np.int64) - self._lengths
-        ends = np.argwhere(outcome["done"].numpy(force=True).reshape(shape).T).tolist()
-        successes = _successes(outcome).reshape(shape)
-        episodes = []
+        ends = np.argwhere(done.reshape(shape).T).tolist()
         for time, env in ends:
             scores, length = (totals[env, time] - counted[env]).tolist(), time + 1 - start[env]
             success = _known(successes[env, time])
@@ -86,18 +102,20 @@ def _counted_by_the_collector(batch: TensorDictBase) -> list[Episode]:
     columns = [
         batch[key].flatten()[ends].tolist() for key in (ENV_IDS, EPISODE_RETURN, EPISODE_LENGTH)
     ]
-    successes = _successes(batch["next"])[ends.numpy(force=True)]
+    reported = _reported_success(batch["next"]) or [
+        torch.full_like(ends, np.nan, dtype=torch.float)
+    ]
+    successes = reported[0].flatten()[ends].tolist()
     return [
         Episode(env, score, length, _known(success), (score,))
         for env, score, length, success in zip(*columns, successes, strict=True)
     ]
 
 
-def _successes(outcome: TensorDictBase) -> np.ndarray:
-    success, steps = outcome.get(SUCCESS, None), outcome.batch_size.numel()
-    if success is None or success.numel() != steps:
-        return np.full(steps, np.nan)
-    return success.numpy(force=True).reshape(-1)
+def _reported_success(outcome: TensorDictBase) -> list[Tensor]:
+    """Return it in a list, which is empty unless each step has one number of that name."""
+    success = outcome.get(SUCCESS, None)
+    return [] if success is None or success.numel() != outcome.batch_size.numel() else [success]
 
 
 def _known(success: float) -> float | None:

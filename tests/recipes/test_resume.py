@@ -278,7 +278,7 @@ def test_a_run_whose_only_checkpoint_is_damaged_is_not_started_over(stopped, sma
     (file,) = stopped().glob("checkpoints/*/manifest.json")
     file.write_text("")
     before = contents(RUN)
-    with pytest.raises(SystemExit, match="is damaged .*none older"):
+    with pytest.raises(SystemExit, match=r"is damaged .*none older"):
         small()
     assert contents(RUN) == before
 
