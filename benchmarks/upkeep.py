@@ -14,21 +14,23 @@ import psutil
 from rlkit_plugins import cli
 from rlkit_plugins.training import Run
 from rlkit_plugins.training.finite import FiniteCheck
+from rlkit_plugins.training.judging import Judge
 
 
 def main() -> None:
-    """Run a real command for a set time, with a stopwatch around all of ``Run``'s own work."""
+    """Run a real command for a set time, and time ``Run``'s work, evaluation aside."""
     parser = argparse.ArgumentParser("python -m benchmarks.upkeep", description=__doc__)
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("command", nargs="+", help="such as: ppo preset=pong")
     arguments = parser.parse_args()
     spent, began, memory, process = [0.0], [], [], psutil.Process()
 
-    def timed(function: Callable[..., None]) -> Callable[..., None]:
-        def call(*given: Any) -> None:
+    def timed(function: Callable[..., Any], sign: int = 1) -> Callable[..., Any]:
+        def call(*given: Any) -> Any:
             start = time.perf_counter()
-            function(*given)
-            spent[0] += time.perf_counter() - start
+            result = function(*given)
+            spent[0] += sign * (time.perf_counter() - start)
+            return result
 
         return call
 
@@ -47,9 +49,10 @@ def main() -> None:
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(Run, "record", record),
         mock.patch.object(FiniteCheck, "__call__", timed(FiniteCheck.__call__)),
+        mock.patch.object(Judge, "evaluate", timed(Judge.evaluate, sign=-1)),
         contextlib.suppress(SystemExit),
     ):
-        endless = ["total_steps=1e10", "eval.every=0", "target_return=null", f"run_dir={folder}"]
+        endless = ["total_steps=1e10", "target_return=null", f"run_dir={folder}"]
         sys.argv = ["rlkit", *arguments.command, *endless]
         cli.main()
 

@@ -236,23 +236,25 @@ class Run:
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        with self._stack:
-            if error is not None:
-                self._salvage(error)
-            elif self.step and not self.summary:
-                try:
-                    self._report()
-                except BaseException as late:
-                    self._salvage(late)
-                    raise
+        if error is not None:
+            self._salvage(error)
+            return
+        try:
+            if self.step and not self.summary:
+                self._report()
+        except BaseException as late:
+            self._salvage(late)
+            raise
+        self._stack.close()
 
     def _salvage(self, error: BaseException) -> None:
-        """Save the run unless its state is in doubt, and say on the error what there is."""
-        if not (self._learning or isinstance(error, NotFiniteError | StorageError)):
-            try:
-                self._save()
-            except (NotFiniteError, StorageError) as second:
-                error.add_note(str(second))
+        """Save the run unless its state is in doubt, close it, and say on the error what is left."""
+        try:
+            with self._stack:
+                if not (self._learning or isinstance(error, NotFiniteError | StorageError)):
+                    self._save()
+        except Exception as second:
+            error.add_note(f"While the run was stopping: {second!r}")
         if self._checkpoint is None:
             error.add_note(f"The run stopped at step {self.step:,}, with no checkpoint yet.")
         elif not self.summary:
