@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import multiprocessing
 import os
 import random
 import signal
@@ -112,3 +113,18 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
+
+
+class WithAnEngine(Journaled):
+    """Restarts a forked process at each reset."""
+
+    engine = None
+
+    def reset(self, **options):
+        if self.engine is not None:
+            self.engine.terminate()
+            self.engine.join()
+        self.engine = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
+        self.engine.start()
+        time.sleep(0.05)
+        return super().reset(**options)

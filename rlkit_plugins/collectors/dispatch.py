@@ -57,6 +57,7 @@ class Dispatcher:
         self._sent: dict[int, tuple[Arrays, int]] = {}
         self.steps = [0] * pool.size
         self._current = {key: x.copy() for key, x in chain.reset(self._reset_all(), None).items()}
+        self._carried: Arrays = {}
         self._ready = list(range(pool.size))
 
     def _reset_all(self) -> Arrays:
@@ -116,7 +117,7 @@ class Dispatcher:
         self._ready = [worker for worker in self._ready if worker not in admitted]
         workers, wire = list(admitted), self._pool.wire
         rows = self._rows_of(workers)
-        acted = self._run_policy({key: x.take(rows, 0) for key, x in self._current.items()})
+        acted = self._run_policy(rows)
         if "action" not in acted:
             raise UsageError(f'The policy must write "action". It gives {self._actor.out_keys}.')
         action = self._chain.invert(workers, acted)
@@ -131,13 +132,20 @@ class Dispatcher:
         labels: Arrays = {TRAJECTORY_IDS: self._ids[rows], POLICY_VERSION: versions}
         self._store.write(list(admitted.values()), acted | labels)
 
-    def _run_policy(self, seen: Arrays) -> Arrays:
-        actor = self._actor
-        actor.batch_size = torch.Size([len(next(iter(seen.values())))])
+    def _run_policy(self, rows: np.ndarray) -> Arrays:
+        actor, seen = self._actor, {key: x.take(rows, 0) for key, x in self._current.items()}
+        actor.batch_size = torch.Size([len(rows)])
         if actor.on_arrays:
             return actor.act_on_arrays(seen)  # type: ignore[arg-type, return-value]
-        acted = actor({key: torch.from_numpy(value) for key, value in seen.items()})
-        return {key: x.numpy(force=True) for key, x in acted.items() if key not in seen} | seen
+        given = seen | {key: x.take(rows, 0) for key, x in self._carried.items()}
+        acted = actor({key: torch.from_numpy(value) for key, value in given.items()})
+        written = {key: x.numpy(force=True) for key, x in acted.items() if key not in seen}
+        # As in TorchRL, a policy finds what it wrote at the step before.
+        for key, value in () if actor.plain else written.items():
+            if key not in self._carried:
+                self._carried[key] = np.zeros((self._rows.size, *value.shape[1:]), value.dtype)
+            self._carried[key][rows] = value
+        return written | seen
 
     def _acted(self, worker: int) -> Arrays:
         acted, start = self._sent[worker]

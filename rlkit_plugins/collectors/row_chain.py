@@ -9,7 +9,15 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torchrl.data import Categorical, Composite, NonTensor, TensorSpec, Unbounded
-from torchrl.envs import Compose, EnvBase, Transform, TransformedEnv
+from torchrl.envs import (
+    CatFrames,
+    Compose,
+    EnvBase,
+    TimeMaxPool,
+    TrajCounter,
+    Transform,
+    TransformedEnv,
+)
 
 from rlkit_plugins import torchrl_private
 from rlkit_plugins.collectors.env_chain import ForeignTransform, is_ours
@@ -95,13 +103,20 @@ class RowChain:
         for part in foreign:
             if vars(part).get("frozen") is False:
                 raise _learns(part)
+            if isinstance(part, TrajCounter):
+                raise UsageError(
+                    "Under StragglerCollector each worker's TrajCounter would count alone. "
+                    'Batches have ("collector", "traj_ids") instead.'
+                )
 
     def check_copies(self) -> None:
         """Raise if a worker's copy has learned something that the others and the original lack."""
         for index in self._copies:
             twin = self._worker_envs[0].transform[index].state_dict(keep_vars=True)
             for name, value in self._transforms[index].state_dict(keep_vars=True).items():
-                known = isinstance(value, Tensor) and not nn.parameter.is_lazy(value)
+                known = isinstance(value, Tensor) and not _per_episode(
+                    self._transforms[index], value
+                )
                 if known and not torch.equal(value, twin[name]):
                     raise _learns(self._transforms[index])
 
@@ -152,10 +167,14 @@ class RowChain:
         return _arrays(data)
 
 
+def _per_episode(transform: Transform, state: Any) -> bool:
+    return nn.parameter.is_lazy(state) or isinstance(transform, CatFrames | TimeMaxPool)
+
+
 def _unshared(transform: Transform) -> Transform:
     # TorchRL's clone shares tensors with the original, and deepcopy fails on lazy buffers.
-    lazy = filter(nn.parameter.is_lazy, transform.buffers())
-    fresh = {id(x): nn.UninitializedBuffer().to(x.device, x.dtype) for x in lazy}
+    stale = [x for x in transform.buffers() if _per_episode(transform, x)]
+    fresh = {id(x): nn.UninitializedBuffer().to(x.device, x.dtype) for x in stale}
     return copy.deepcopy(transform.clone(), fresh)
 
 

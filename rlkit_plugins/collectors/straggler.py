@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -92,6 +93,7 @@ class StragglerCollector(PolicyCollector):
             raise self._error("env_fns must be a list of functions that each make one env.")
         counts = {"frames_per_batch": frames_per_batch, "fragment_length": fragment_length}
         counts |= {"envs_per_worker": envs_per_worker, "max_failures": max_failures}
+        counts |= {"max_lag": max_lag} if max_lag else {}
         for name, count in counts.items():
             if count < 1 or count % 1:
                 raise self._error(f"{name}={count} must be a positive whole number.")
@@ -103,6 +105,7 @@ class StragglerCollector(PolicyCollector):
         self._new_schedule = self._plan(len(env_fns), envs, max_lag, drop_late)
         groups = [env_fns[start : start + envs] for start in range(0, len(env_fns), envs)]
         running_on = self._backend(backend, timeout, address, ray_options)
+        info_keys = [info_keys] if isinstance(info_keys, str) else list(info_keys)
         self._pool = Pool(running_on, groups, info_keys, timeout, max_failures)
         try:
             self._connect(envs, storing_device)
@@ -112,7 +115,7 @@ class StragglerCollector(PolicyCollector):
         self._seed: int | None = None
         self._dispatcher: Dispatcher | None = None
         self._latest: dict[str, float] = {}
-        self._failures = 0
+        self._failures, self._interrupted = 0, False
 
     def _plan(
         self, envs: int, envs_per_worker: int, max_lag: int | None, drop_late: bool
@@ -135,7 +138,7 @@ class StragglerCollector(PolicyCollector):
             self.max_lag = 0
             return partial(DropLateSteps, size, self.fragment_length, workers)
         least = math.ceil(workers / size)
-        self.max_lag = least + 1 if max_lag is None else max_lag
+        self.max_lag = least + 1 if max_lag is None else int(max_lag)
         if self.max_lag < least:
             raise self._error(
                 f"max_lag={max_lag} must be at least {least} with {envs} envs and "
@@ -178,11 +181,28 @@ class StragglerCollector(PolicyCollector):
     def _act_at_random(self, data: TensorDictBase) -> TensorDictBase:
         return data.update(self.env.full_action_spec_unbatched.rand(data.batch_size))
 
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        """An interruption may lose a reply, or half of one, so every worker then starts anew."""
+        for worker in range(self._pool.size) if self._interrupted else ():
+            self._pool.restart(worker)
+        try:
+            self._interrupted = True
+            yield
+            self._interrupted = False
+        finally:
+            self._must_reset |= self._interrupted
+
+    @property
+    def last_failure(self) -> str:
+        """The traceback or cause for which a worker was last replaced."""
+        return self._pool.last_failure
+
     def reset(self) -> None:
         """Start a new episode in every env. Steps that no batch has delivered yet are lost."""
         self._schedule = self._new_schedule(self._iter + 1)
         given = 0 if self._dispatcher is None else self._dispatcher.trajectories
-        with torch.no_grad():
+        with self._talking(), torch.no_grad():
             self._dispatcher = Dispatcher(
                 self._pool,
                 self._chain,
@@ -204,8 +224,7 @@ class StragglerCollector(PolicyCollector):
         assert self._dispatcher is not None
         steps, dropped = list(self._dispatcher.steps), self._schedule.dropped
         started = time.perf_counter()
-        self._must_reset = True  # An interruption may lose a reply.
-        with self._acting():
+        with self._talking(), self._acting():
             self._actor.begin()
             arrays = self._dispatcher.collect()
             seconds = time.perf_counter() - started
@@ -213,7 +232,6 @@ class StragglerCollector(PolicyCollector):
             columns |= {key: torch.zeros_like(columns["next", "done"]) for key in END_FLAGS}
             shape = arrays[POLICY_VERSION].shape
             batch = self._actor.finish(as_tensordict(columns, shape, self._device))
-        self._must_reset = False
         self._chain.check_copies()
         drop_private_keys(batch)
         self._frames, self._iter = self._frames + batch.numel(), self._iter + 1

@@ -200,7 +200,7 @@ class OnPolicyConfig(RunConfig):
 
     @property
     def batch_size(self) -> int:
-        spare = self.workers.spare * self.workers.envs_per_worker * self.workers.used
+        spare = self.workers.spare * self.workers.envs_per_worker
         return (self.env.num_envs - spare) * self.rollout_length
 
     @property

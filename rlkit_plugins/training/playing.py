@@ -11,14 +11,14 @@ from torchrl.envs import EnvBase, ExplorationType
 
 from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.errors import WorkerError
-from rlkit_plugins.keys import CUT
+from rlkit_plugins.keys import CUT, ENV_IDS
 from rlkit_plugins.training.scores import Episode, Scorekeeper, groups_of
 
 Workers = Callable[..., Any]
 """Makes the collector that plays copies of an env in workers, given the env, policy and options."""
 
 _STEPS_BETWEEN_CHECKS = 50
-_CUTS_ALLOWED = 10  # For each episode that is wanted.
+_MOST_CUTS = 10
 
 
 @contextmanager
@@ -57,16 +57,19 @@ def play(
     scorekeeper = Scorekeeper(groups_of(env))
     with playing(env, policy, _STEPS_BETWEEN_CHECKS, seed, greedy, workers) as collector:
         envs = collector.env.batch_size.numel()
-        quota, cuts = math.ceil(episodes / envs), 0
+        quota, cuts = math.ceil(episodes / envs), [0] * envs
         played: list[list[Episode]] = [[] for _ in range(envs)]
         while min(map(len, played)) < quota:
             for episode in scorekeeper.update(batch := collector.rollout()):
                 played[episode.env].append(episode)
-            if (
-                CUT in batch
-                and (cuts := cuts + int(batch[CUT].sum())) > _CUTS_ALLOWED * envs * quota
-            ):
-                raise WorkerError(f"Evaluation cannot finish: failures have cut {cuts} episodes.")
+                cuts[episode.env] = 0
+            for row in batch[ENV_IDS][batch[CUT][..., 0]].tolist() if CUT in batch else ():
+                cuts[row] += 1
+                if cuts[row] >= _MOST_CUTS:
+                    raise WorkerError(
+                        f"Evaluation cannot finish: failures have cut {_MOST_CUTS} episodes in a "
+                        f"row. The last time:\n{collector.last_failure}"
+                    )
     return [episode for row in played for episode in row[:quota]]
 
 

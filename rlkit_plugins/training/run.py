@@ -248,7 +248,7 @@ class Run:
         self._stack.close()
 
     def _salvage(self, error: BaseException) -> None:
-        """Save the run unless its state is in doubt, close it, and say on the error what is left."""
+        """Save the run unless its state is in doubt, close it, and note what is left of it."""
         try:
             with self._stack:
                 if not (self._learning or isinstance(error, NotFiniteError | StorageError)):

@@ -22,6 +22,8 @@ def fill_workers(config: OnPolicyConfig) -> None:
     workers, envs = config.workers, config.env.num_envs
     if workers.backend != "ray" and (workers.address is not None or workers.ray_options):
         raise UsageError("workers.address and workers.ray_options need workers.backend=ray.")
+    if workers.spare and not workers.used:
+        raise UsageError(f"workers.spare={workers.spare} needs workers.backend=process or ray.")
     if not workers.used:
         return
     if config.episodes_per_batch is not None:
@@ -65,7 +67,6 @@ def _collector(
         info_keys=env.base_env.info_keys,
         backend=workers.backend,
         address=workers.address,
-        ray_options=workers.ray_options,
         timeout=workers.timeout,
         max_failures=workers.max_failures,
         **options,
@@ -90,6 +91,7 @@ def training_workers(
         total_frames=config.total_steps,
         envs_per_worker=config.workers.envs_per_worker,
         max_lag=config.workers.max_lag,
+        ray_options=config.workers.ray_options,
         drop_late=config.workers.spare > 0,
         num_threads=config.acting_threads,
     )
@@ -110,5 +112,7 @@ def evaluation_workers(
         frames_per_batch=count * _EVALUATION_STEPS,
         fragment_length=_EVALUATION_STEPS,
         max_lag=_EVALUATION_LAG,
+        # The training workers are idle meanwhile, and keep the CPUs that they have reserved.
+        ray_options=(asked := config.workers.ray_options) and {**asked, "num_cpus": 0},
         **options,
     )

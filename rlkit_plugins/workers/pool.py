@@ -43,6 +43,7 @@ class Pool:
     Attributes:
         wire: the envs' spaces and encoding.
         failures: the number so far, over all workers.
+        last_failure: the cause of the latest one that a worker was replaced for.
     """
 
     wire: Wire
@@ -62,7 +63,7 @@ class Pool:
             self._starts = [("start", cloudpickle.dumps(x), info_keys, path) for x in env_fns]
         except Exception as error:
             raise UsageError(f"env_fns cannot be sent to a worker: {error}") from error
-        self.size, self.failures = len(env_fns), 0
+        self.size, self.failures, self.last_failure = len(env_fns), 0, ""
         self._pending: dict[int, tuple[str, float]] = {}
         self._strikes, self._steps, self._resets = ([0] * self.size for _ in range(3))
         self._clock, self._polled, self._checked = 0.0, time.monotonic(), 0.0
@@ -134,7 +135,14 @@ class Pool:
                 f"Worker {worker} has failed {strikes} times in a row, which is max_failures. "
                 f"The last time:\n{failure.cause}"
             )
-        _logger.warning(f"Replacing worker {worker}. {failure.cause.splitlines()[-1]}")
+        # A traceback is shown whole unless it repeats the one before.
+        *place, message = failure.cause.splitlines()
+        shown = message if place == self.last_failure.splitlines()[:-1] else failure.cause
+        self.last_failure = failure.cause
+        _logger.warning(f"Replacing worker {worker}. {shown}")
+        self.restart(worker)
+
+    def restart(self, worker: int) -> None:
         self._backend.stop(worker)
         self._backend.start(worker)
         self.send(worker, self._starts[worker])

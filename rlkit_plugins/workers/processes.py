@@ -4,6 +4,7 @@ Each is a fresh interpreter, so it neither imports the main script again nor inh
 """
 
 import contextlib
+import faulthandler
 import os
 import pickle
 import selectors
@@ -12,6 +13,8 @@ import socket
 import struct
 import subprocess
 import sys
+import time
+import weakref
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -20,6 +23,18 @@ from rlkit_plugins.workers.simulators import Failure, Message, Simulators
 
 _SERVE = f"from {__name__} import serve; serve()"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_SECONDS_BETWEEN_ROLL_CALLS = 0.5
+_lifelines: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _let_go_of_workers() -> None:
+    """A fork of the main process must not keep the workers alive after it."""
+    for pipe in _lifelines:
+        pipe.close()
+
+
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_let_go_of_workers)
 
 
 class _Worker(NamedTuple):
@@ -37,6 +52,7 @@ class Processes:
         self._stall = struct.pack("ll", int(min(timeout, 3600)) + 1, 0)
         self._workers: dict[int, _Worker] = {}
         self._selector = selectors.DefaultSelector()
+        self._called = time.monotonic()
 
     def start(self, worker: int) -> None:
         ours, theirs = socket.socketpair()
@@ -47,10 +63,14 @@ class Processes:
         with theirs:
             # In a session of its own, it is out of the reach of Ctrl-C, and leads a process group.
             process = subprocess.Popen(
-                [sys.executable, "-uc", _SERVE, str(theirs.fileno())],
+                [sys.executable, "-Puc", _SERVE, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env={**_ONE_THREAD, **os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+                env={
+                    **_ONE_THREAD,
+                    **os.environ,
+                    "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
+                },
                 start_new_session=True,
             )
         # The pipe closes however we end. The shell then kills the worker and all that it started,
@@ -61,6 +81,7 @@ class Processes:
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
+        _lifelines.add(guard.stdin)
         self._workers[worker] = _Worker(process, guard, Connection(ours.detach()))
         self._selector.register(self._workers[worker].connection, selectors.EVENT_READ, worker)
 
@@ -70,18 +91,23 @@ class Processes:
             self._workers[worker].connection.send_bytes(pickle.dumps(message))
 
     def receive(self, seconds: float) -> list[tuple[int, Any]]:
-        return [(key.data, self._read(key.data)) for key, _ in self._selector.select(seconds)]
+        replies = {key.data: self._read(key.data) for key, _ in self._selector.select(seconds)}
+        if time.monotonic() - self._called >= _SECONDS_BETWEEN_ROLL_CALLS:
+            # A fork of a worker keeps its connection open after it has died.
+            self._called = time.monotonic()
+            for worker, found in self._workers.items():
+                if worker not in replies and (code := found.process.poll()) is not None:
+                    replies[worker] = _ended(code)
+        return list(replies.items())
 
     def _read(self, worker: int) -> Any:
         try:
             return pickle.loads(self._workers[worker].connection.recv_bytes())
         except (EOFError, OSError):
             try:
-                code = self._workers[worker].process.wait(0.5)
+                return _ended(self._workers[worker].process.wait(0.5))
             except subprocess.TimeoutExpired:
                 return Failure("Its connection broke.")
-            how = f"exit status {code}" if code >= 0 else f"signal {-code}"
-            return Failure(f"Its process ended with {how}.")
 
     def stop(self, worker: int) -> None:
         if (found := self._workers.pop(worker, None)) is None:
@@ -95,12 +121,19 @@ class Processes:
         found.connection.close()
 
 
+def _ended(code: int) -> Failure:
+    how = f"exit status {code}" if code >= 0 else f"signal {-code}"
+    return Failure(f"Its process ended with {how}.")
+
+
 def serve() -> None:
     """Answer messages until the main process has gone."""
     connection, simulators = Connection(int(sys.argv[1])), Simulators()
     os.set_inheritable(connection.fileno(), False)
     # Job schedulers signal every process. The main one saves the run, and then stops this one.
     signal.signal(signal.SIGTERM, lambda *_: None)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    faulthandler.enable()
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             reply = simulators.answer(pickle.loads(connection.recv_bytes()))

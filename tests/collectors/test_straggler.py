@@ -9,10 +9,19 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 import torch
-from tensordict.nn import TensorDictModule
+from tensordict.nn import TensorDictModule, TensorDictSequential
 from torch import nn
-from torchrl.envs import CatFrames, Compose, RewardSum, StepCounter, Transform, VecNormV2
-from torchrl.modules import GRUModule
+from torchrl.envs import (
+    CatFrames,
+    Compose,
+    InitTracker,
+    RewardSum,
+    StepCounter,
+    TrajCounter,
+    Transform,
+    VecNormV2,
+)
+from torchrl.modules import GRUModule, OrnsteinUhlenbeckProcessModule
 from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
 
@@ -21,7 +30,7 @@ from rlkit_plugins.envs import make_env
 from rlkit_plugins.errors import UsageError, WorkerError
 from rlkit_plugins.transforms import FrameStack, NormalizeObservation, NormalizeReward
 from tests.counting import small_model
-from tests.unreliable import Journaled, Unreliable, is_running, journal, wait_until
+from tests.unreliable import Journaled, Unreliable, WithAnEngine, is_running, journal, wait_until
 
 BACKENDS = ["process", pytest.param("ray", marks=pytest.mark.ray)]
 LENGTHS = [3, 5, 7, 1000]
@@ -175,18 +184,26 @@ def test_failures_with_a_recovery_between_them_do_not_add_up(start, tmp_path):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_no_worker_outlives_a_killed_main_process_even_while_it_hangs(where, tmp_path):
     script = f"""
+import os, sys
 from rlkit_plugins.collectors import StragglerCollector
 from tests.unreliable import HangsWithAChild
 make = lambda: HangsWithAChild({str(tmp_path)!r})
-StragglerCollector([make], frames_per_batch=1, fragment_length=1, **{where}).rollout()
+collector = StragglerCollector([make], frames_per_batch=1, fragment_length=1, **{where})
+if {where["backend"] == "process"} and not os.fork():
+    sys.stdin.read()  # A fork that outlives its parent.
+    os._exit(0)
+collector.rollout()
 """
-    main = subprocess.Popen([sys.executable, "-c", script], cwd=Path(__file__).parents[2])
+    main = subprocess.Popen(
+        [sys.executable, "-c", script], cwd=Path(__file__).parents[2], stdin=subprocess.PIPE
+    )
     try:
         wait_until(lambda: len(journal(tmp_path, 0, "pid")) == 2)
     finally:
         main.kill()
         main.wait()
-    wait_until(lambda: not any(map(is_running, journal(tmp_path, 0, "pid"))))
+    with main.stdin:
+        wait_until(lambda: not any(map(is_running, journal(tmp_path, 0, "pid"))))
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -304,6 +321,44 @@ def test_a_replaced_worker_does_not_replay_its_first_episode(start):
     assert not first.equal(second)
 
 
+def test_a_simulator_can_stop_its_own_forks_and_they_do_not_hide_its_death(start, tmp_path, caplog):
+    make = partial(WithAnEngine, str(tmp_path), length=3, fault="kill", at=8, lives=1)
+    assert_matches_journal(steps_of(take(start([make], timeout=30), 1), 0), tmp_path, 0)
+    assert caplog.text.count("Replacing") == 1 and "ended with signal 9" in caplog.text
+
+
+def test_a_policy_finds_what_it_wrote_for_each_simulator(start):
+    still = TensorDictModule(lambda x: x[:, :1] * 0, ["observation"], ["action"])
+    noise = OrnsteinUhlenbeckProcessModule(make_env("Pendulum-v1").action_spec_unbatched)
+    envs = [lambda x=x: Unreliable(gym.make("Pendulum-v1"), x) for x in (0, 0.001, 0.002)]
+    sizes = {"frames_per_batch": 600, "fragment_length": 100}
+    collector = start(envs, TensorDictSequential(still, noise), transform=InitTracker(), **sizes)
+    action = collector.rollout()["action"]
+    assert (
+        torch.corrcoef(torch.stack([action[:, 1:].flatten(), action[:, :-1].flatten()]))[0, 1] > 0.8
+    )
+
+
+def test_collecting_goes_on_after_an_interrupt_that_lost_a_reply(start, tmp_path, monkeypatch):
+    (collector := start(journaled(tmp_path, (0, 0)), timeout=30)).rollout()
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("rlkit_plugins.workers.pool.Pool._settle", interrupt)
+        take(collector, 9)
+    assert collector.rollout()["observation"][..., 1].eq(1).all()
+    assert collector.stats()["worker_failures"] == 0
+
+
+def test_a_stack_that_another_env_has_used_starts_afresh(start):
+    env = make_env("CartPole-v1", 2).append_transform(CatFrames(2, -1, ["observation"]))
+    env.rollout(3)
+    collector = start([partial(gym.make, "CartPole-v1")], transform=env.transform, max_lag=2.0)
+    assert torch.equal(*collector.rollout()["observation"][0, 0].chunk(2))
+
+
 class Adding(Transform):
     def __init__(self):
         super().__init__()
@@ -337,6 +392,7 @@ def cartpole():
         ({"policy": TensorDictModule(nn.Identity(), ["pixels"], ["action"])}, "reads 'pixels'"),
         ({"policy": GRUModule(4, 4, in_key="observation", out_key="action")}, "recurrent"),
         ({"transform": VecNormV2(["observation"])}, "VecNormV2 learns"),
+        ({"transform": TrajCounter()}, "would count alone"),
         ({"transform": Adding()}, "Adding learns"),
     ],
 )

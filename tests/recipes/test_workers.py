@@ -61,6 +61,7 @@ def test_repeated_failure_leaves_a_checkpoint_and_the_workers_traceback(rlkit, t
     [
         (["workers.backend=none", "workers.address=auto"], "need workers.backend=ray"),
         (["workers.envs_per_worker=3"], "env.num_envs=2 must be a multiple"),
+        (["workers.spare=1", "workers.backend=none"], "needs workers.backend"),
         (["workers.spare=2"], "less than the 2 workers"),
         (["workers.fragment_length=5"], "rollout_length=32 must be a multiple"),
         (["workers.spare=1", "workers.fragment_length=8"], "one fragment"),
@@ -70,6 +71,12 @@ def test_repeated_failure_leaves_a_checkpoint_and_the_workers_traceback(rlkit, t
 def test_sizes_that_do_not_fit_are_refused(rlkit, settings, message):
     with pytest.raises(SystemExit, match=message):
         rlkit(*WORKERS, COUNTING, *settings)
+
+
+def test_an_evaluation_that_always_crashes_ends_with_the_workers_traceback(rlkit, monkeypatch):
+    monkeypatch.setattr("rlkit_plugins.training.playing._MOST_CUTS", 2)
+    with pytest.raises(SystemExit, match=r"(?s)Evaluation cannot finish.*unreliable.py.*knee bent"):
+        rlkit(*WORKERS, "env.id=Pendulum-v1", unreliable(fault="raise", at=120))
 
 
 def test_the_prosthetics_task_runs_and_repeats_for_a_seed():
