@@ -35,7 +35,7 @@ def parse_arguments(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
             folders.append(argument)
         elif not equals or key.startswith("-"):
             raise UsageError(f"Options are written key=value, so {argument} is not one.")
-        elif key == "out" or (key == "gif" and text.lower() not in ("true", "false")):
+        elif key == "out" or (key == "gif" and text.lower() not in ("true", "false", "null")):
             options[key] = text
         else:
             try:

@@ -65,6 +65,8 @@ def launch(train: Callable[[Any], object], schema: type, name: str, default_pres
 
 
 def _hydra_arguments(arguments: list[str], schema: type, name: str, preset: str) -> list[str]:
+    # Hydra wants its overrides next to each other.
+    arguments = sorted(arguments, key=lambda argument: argument not in ("-m", "--multirun"))
     arguments, own = _take_users_file(arguments, schema)
     added = []
     if own is not None:
@@ -75,7 +77,6 @@ def _hydra_arguments(arguments: list[str], schema: type, name: str, preset: str)
         added.append("+users=file")
     elif not any(re.match(r"\+*(preset|env|env\.id)=|-cn|--config-name", a) for a in arguments):
         added.append(f"preset={preset}")
-    # Hydra wants its overrides next to each other.
     first = next((i for i, a in enumerate(arguments) if re.match(r"[^-].*=", a)), len(arguments))
     presets = list(presets_of(name))
     return [
@@ -139,7 +140,7 @@ def _for_hydra(argument: str, schema: type, presets: list[str]) -> str:
         raise UsageError(
             f"There is no preset {wrong!r}. {hint}The presets are {', '.join(presets)}."
         )
-    if key in options and key not in _PATHS and re.fullmatch(r"-?[\w.][\w.+-]*", value):
+    if key in options and key not in _PATHS and re.fullmatch(r"-?[\w.]+", value):
         set_option(schema(), key, yaml.safe_load(value))  # Hydra's own message names no fix.
     if key == "loggers" and not value.startswith("["):
         return f"{key}=[{value}]"

@@ -27,7 +27,7 @@ _COMMANDS = {
         "Continue a run from its latest checkpoint, or extend it",
         "RUN",
         {
-            "total_steps": "a new length for the whole run",
+            "total_steps": "a new length for the whole run; likewise total_batches",
             "target_return": "a new target, or null for none",
             "lr_end": "the share of the first learning rate to end at",
             "device": "auto, cpu, cuda or cuda:N; also compile, threads, loggers and the like",

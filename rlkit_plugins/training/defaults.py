@@ -36,7 +36,7 @@ def prepare(config: Config) -> Config:
         # The other run may have gone on since this one started from it, or be gone.
         used = None if earlier is None else earlier.get("init_from")
         given = Path(config.init_from).expanduser().resolve()
-        if used is not None and Path(used).resolve().is_relative_to(given):
+        if used is not None and given in (found := Path(used).resolve(), *found.parents[:2]):
             config.init_from = used
         else:
             config.init_from = str(find_checkpoint(config.init_from))

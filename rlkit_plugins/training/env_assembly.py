@@ -99,6 +99,8 @@ def build_users_env(config: EnvConfig, num_envs: int, **options: Any) -> Transfo
     chain = [ScaleReward(), *(make() for make in transforms)] if transforms else []
     if strays := [part for part in chain if not isinstance(part, Transform)]:
         raise UsageError(f"env.transforms: {type(strays[0]).__name__} is not a TorchRL Transform.")
+    if misplaced := {"wrappers", "action_repeat", "num_envs", "id"} & set(config.options):
+        raise UsageError(f"env.options cannot set {(name := misplaced.pop())}. Use env.{name}.")
     base = make_env(
         config.id,
         num_envs,

@@ -31,6 +31,8 @@ def sync(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a name to write to. The file then takes the place of ``path``, whole."""
+    if path.is_dir():
+        raise StorageError(f"Cannot write {path}: it is a folder. Give a file's name.")
     draft = path.with_name(f"{DRAFT}{os.getpid()}{path.suffix}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)

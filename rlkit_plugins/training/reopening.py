@@ -55,6 +55,8 @@ def reopen(
                 f"{name} cannot change within a run. Start a new one with init_from, or change "
                 f"only {allowed}."
             )
+        if value is None and name in ("total_steps", "eval.every"):
+            raise UsageError(f"{name} of a run that has begun must be a number.")
         set_option(config, name, value)
     check_ranges(config)
     return config

@@ -122,28 +122,42 @@ class Run:
     def _continue(self) -> None:
         """Load the folder's latest checkpoint, if it has one, and say what happens next."""
         config, path = self._config, self._folder.path
-        resized = False
+        resized, summary = False, self._folder.read_summary()
         if checkpoints.list_checkpoints(path):
             self._checkpoint = checkpoints.find_checkpoint(path)
             resized = self._state.restore(self._checkpoint)
             if resized and self._state.counters.used_up(config):
-                raise UsageError(f"{path} has made {self.step:,} steps already. Ask for more.")
+                raise UsageError(f"{path} has made {self.step:,} steps already. {self._way_on}")
+        elif summary is not None:
+            if config.resumed:
+                raise UsageError(f"{path} has finished, and has no checkpoint left to go on from.")
+            print(f"{path} has finished.")
+            self.summary, self._only_report = summary, True
+            return
         checkpoints.tidy(path, self._checkpoint)
         if (best := checkpoints.best_checkpoint(path)) is not None:
             self._best = checkpoints.read_metadata(best)["score"]
-        self._only_report, summary = self.finished, self._folder.read_summary()
+        self._only_report = self.finished
         if self.finished and summary is not None and summary.get("steps") == self.step:
             self.summary = summary
-            more = "target_return=null" if self.reached_target else "total_steps=N"
-            print(f"{path} has finished, at {self.step:,} steps. Resume with {more} to go on.")
+            print(f"{path} has finished, at {self.step:,} steps. {self._way_on}")
             return
         since = f", from step {self.step:,}" if self.step else ""
         print(f"Training on {config.env.id} ({config.device}) in {path}{since}", flush=True)
         if resized and config.lr_end < 1:
             print(
-                f"The learning rate falls on from {self.schedule(1, config.lr_end):.1%} of its "
-                "first value. lr_end sets the share that it ends at."
+                f"The learning rate goes on at {self.schedule(1, config.lr_end):.1%} of its "
+                "first value. A higher lr_end would raise it."
             )
+
+    @property
+    def _way_on(self) -> str:
+        if self.reached_target:
+            return "To go on, resume it with target_return=null."
+        by_steps = self.step >= self._config.total_steps
+        return (
+            f"To go on, resume it with a larger {'total_steps' if by_steps else 'total_batches'}."
+        )
 
     def batches(self, collector: BaseCollector) -> Iterator[TensorDictBase]:
         """Yield the collector's batches until the run has finished, and shut it down with the run.
@@ -155,7 +169,7 @@ class Run:
         if self.step and isinstance(collector, StragglerCollector):
             collector.set_seed(self._state.env_seed)
         batches = iter(collector)
-        while not self.finished:
+        while not (self.finished or self._only_report):
             if (batch := self._stopper.interruptible(next, batches, None)) is None:
                 return
             self._check_finite(batch, self.step)

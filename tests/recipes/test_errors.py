@@ -45,6 +45,7 @@ def walk(rlkit):
         ("a2c", "env.num_env=3", "Did you mean env.num_envs"),
         ("ppo", "epochs=many", "epochs=many must be of type int"),
         ("ppo", "total_steps=1.5", "total_steps=1.5 must be of type int"),
+        ("ppo", "env.options.wrappers=[]", "Use env.wrappers"),
         ("ppo", "pong", "preset=pong"),
         ("ppo", "loggers=[neptune]", "tensorboard and wandb"),
         ("ppo", "config=nowhere.yaml", "Cannot read nowhere.yaml"),

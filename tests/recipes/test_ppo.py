@@ -106,7 +106,7 @@ def test_a_saved_config_runs_again(rlkit):
 
 
 def test_a_multirun_gives_each_run_its_folder(rlkit):
-    runs = sorted(rlkit("--multirun", COUNTING, *TINY, "seed=0,1").iterdir())
+    runs = sorted(rlkit(COUNTING, *TINY, "--multirun", "seed=0,1").iterdir())
     assert [config(run)["seed"] for run in runs] == [0, 1]
 
 

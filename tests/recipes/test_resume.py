@@ -194,6 +194,8 @@ def test_a_finished_run_is_left_alone_and_other_changes_are_refused(small, comma
         ("total_steps=64", "has made 640 steps already"),
         ("gamma=0.5", "gamma cannot change.*init_from"),
         ("total_step=9", "Did you mean total_steps"),
+        ("total_steps=null", "must be a number"),
+        ("run=x", "no option"),
         ("total_steps=lots", "must be of type int"),
         ("device=cuda:99", "Use device=cpu"),
     ]:
@@ -204,9 +206,20 @@ def test_a_finished_run_is_left_alone_and_other_changes_are_refused(small, comma
     assert contents(RUN) == before
 
 
+def test_a_finished_run_whose_checkpoints_were_deleted_is_not_trained_over(small, command):
+    shutil.rmtree(small() / "checkpoints")
+    before = contents(RUN)
+    small()
+    with pytest.raises(SystemExit, match="no checkpoint left"):
+        command("resume", RUN, "total_steps=999")
+    assert contents(RUN) == before
+
+
 def test_a_requeued_run_needs_its_init_from_no_more(small, stopped):
     small(run_dir="first")
     stopped("ppo", "init_from=first")
+    with pytest.raises(SystemExit, match="neither a checkpoint"):
+        small("ppo", "init_from=.")
     shutil.rmtree("first")
     assert summary(small("ppo", "init_from=first", "threads=2"))["steps"] == 640
 

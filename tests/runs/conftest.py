@@ -1,0 +1,3 @@
+from tests.recipes.conftest import command, rlkit
+
+__all__ = ["command", "rlkit"]
