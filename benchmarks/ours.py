@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from unittest import mock
 
 import torch
 from tensordict import TensorDictBase
@@ -11,6 +12,8 @@ from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.compact import final_observations
 from rlkit_plugins.recipes import a2c, ppo
 from rlkit_plugins.training import A2CConfig, PPOConfig, build_env, build_model, prepare
+from rlkit_plugins.training.judging import Judge
+from rlkit_plugins.training.scores import Evaluation
 
 
 def _config(work: Workload, device: str, **options: object) -> A2CConfig | PPOConfig:
@@ -29,11 +32,15 @@ def _config(work: Workload, device: str, **options: object) -> A2CConfig | PPOCo
     config.eval.episodes = config.eval.final_episodes
     if work.atari:
         config.env.options = {"repeat_action_probability": 0.0}
+    else:
+        config.network.hidden = [work.width] * 2
     return config
 
 
 def train(work: Workload, device: str, **options: object) -> Result:
-    with tempfile.TemporaryDirectory() as folder:
+    # The rate leaves the final evaluation out, so the benchmark does not wait for one.
+    unplayed = mock.patch.object(Judge, "evaluate", return_value=Evaluation(0.0, {}))
+    with tempfile.TemporaryDirectory() as folder, unplayed:
         recipe = ppo if work.algorithm == "ppo" else a2c
         summary = recipe.train(_config(work, device, run_dir=folder, **options))
     return Result(summary["steps_per_second"], summary["warm_up_seconds"])

@@ -11,6 +11,7 @@ from benchmarks.workloads import (
     PONG,
     TAG,
     UNEVEN,
+    WIDE,
     Workload,
 )
 
@@ -33,6 +34,7 @@ class Row:
     work: Workload
     sides: list[Side]
     unit: str = "steps/s"
+    limit: float | None = None  # Where it is known, and no side measures it.
 
 
 def _stock(threads: int) -> Side:
@@ -57,7 +59,7 @@ ROWS = {
         [
             Side("ours, compiled", "ours.train", [{"compile": True}]),
             Side("SB3", "sb3.train", [{"threads": 1}, {"threads": _CORES}], is_peer=True),
-            Side("ours, eager", "ours.train", [{"compile": False}]),
+            Side("ours, no compiler", "ours.train", [{"compile": False}]),
             _stock(1),
         ],
     ),
@@ -66,7 +68,7 @@ ROWS = {
         [
             Side("ours, compiled", "ours.train", [{"compile": True}]),
             Side("SB3", "sb3.train", [{"threads": 1, "processes": x} for x in (False, True)], True),
-            Side("ours, eager", "ours.train", [{"compile": False}]),
+            Side("ours, no compiler", "ours.train", [{"compile": False}]),
             _SIMULATOR,
         ],
     ),
@@ -90,7 +92,7 @@ ROWS = {
                 [{"compile": True}, {"compile": False}, {"compile": False, "threads": _CORES}],
                 True,
             ),
-            Side("ours, eager", "multi_agent.ours", [{"compile": False}]),
+            Side("ours, no compiler", "multi_agent.ours", [{"compile": False}]),
         ],
     ),
     "collect-cartpole": Row(
@@ -114,6 +116,7 @@ ROWS = {
                 is_peer=True,
             ),
         ],
+        limit=UNEVEN.num_envs / 0.0296,  # The mean wait.
     ),
     "batch-memory": Row(
         BREAKOUT,
@@ -125,6 +128,20 @@ ROWS = {
         unit="bytes/step",
     ),
 }
+
+
+def _wide(work: Workload) -> Row:
+    """Our side has no compiler, which is its worst case."""
+    if work.algorithm == "dqn":
+        settings = [{"compile": False}, {"compile": True}]
+        peer = Side("stock TorchRL", "multi_agent.stock", settings, is_peer=True)
+        return Row(work, [Side("ours", "multi_agent.ours", [{"compile": False}]), peer])
+    peer = Side("SB3", "sb3.train", [{"threads": 1}, {"threads": _CORES}], is_peer=True)
+    ours = Side("ours", "ours.train", [{"compile": False}])
+    return Row(work, [ours, _SB3_ATARI if work.atari else peer, _SIMULATOR])
+
+
+ROWS |= {f"wide-{name}": _wide(work) for name, work in WIDE.items()}
 
 # These print a table of their own.
 REPORTS = {"workers": "workers.report"}

@@ -49,6 +49,7 @@ def train(work: Workload, device: str, threads: int, processes: bool = False) ->
         learning_rate=work.lr,
         n_steps=work.rollout_length,
         ent_coef=0.01,
+        policy_kwargs={} if work.atari else {"net_arch": [work.width] * 2},
         seed=0,
         device=device,
     )

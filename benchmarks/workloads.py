@@ -1,6 +1,6 @@
 """The work that every side does, and the result that it reports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 
@@ -15,6 +15,7 @@ class Workload:
     lr: float = 2.5e-4
     normalize: bool = False
     algorithm: str = "ppo"
+    width: int = 64  # Of the two hidden layers, for vector observations.
 
     @property
     def atari(self) -> bool:
@@ -49,3 +50,23 @@ TAG = Workload("vmas/simple_tag", 40, 64, rollout_length=10, epochs=10, lr=1e-3,
 UNEVEN = Workload("uneven", 16, num_envs=12, rollout_length=32)
 # Random play loses Breakout in about 180 steps, so its batches hold episode ends.
 BREAKOUT = Workload("ALE/Breakout-v5", batches=2)
+
+# Work that nothing was tuned to.
+_CONTROL = replace(HALF_CHEETAH, batches=4)
+WIDE = {
+    "breakout": replace(PONG, env_id="ALE/Breakout-v5", batches=3),
+    "ms-pacman": replace(PONG, env_id="ALE/MsPacman-v5", batches=3),
+    "pendulum": replace(_CONTROL, env_id="Pendulum-v1"),
+    "mountain-car": replace(_CONTROL, env_id="MountainCarContinuous-v0"),
+    "ant": replace(_CONTROL, env_id="Ant-v5", batches=3),
+    "humanoid": replace(_CONTROL, env_id="Humanoid-v5", batches=3),
+    "1-env": replace(_CONTROL, num_envs=1, rollout_length=2048, batches=3),
+    "1024-envs": replace(
+        CARTPOLE, num_envs=1024, rollout_length=32, minibatch_size=4096, batches=4
+    ),
+    "512-units": replace(_CONTROL, width=512, minibatch_size=256, batches=3),
+    **{
+        name.replace("_", "-"): replace(TAG, env_id=f"vmas/{name}", batches=15)
+        for name in ("simple_adversary", "navigation", "balance")
+    },
+}

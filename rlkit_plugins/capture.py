@@ -1,20 +1,22 @@
-"""Runs a function eagerly, compiled, or as a CUDA graph. Nothing else makes that choice."""
+"""Runs a function eagerly, traced, compiled, or as a CUDA graph. Nothing else makes that choice."""
 
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
 from tensordict.nn import CudaGraphModule
 
 from rlkit_plugins.tensor_level import Tensors
+from rlkit_plugins.tracing import Trace
 
 TensorFunction = Callable[[Tensors], Tensors]
 
 # Dynamo's guards have checked the inputs already, and a small graph is mostly such overhead.
 _OPTIONS: dict[str, Any] = {"size_asserts": False, "alignment_asserts": False}
+_MOST_TRACES = 8  # Past that, something changes all the time.
 
 
 def has_compiler() -> bool:
@@ -29,14 +31,21 @@ def capture(
     compile: bool = False,
     cuda_graph: bool = False,
     fullgraph: bool = True,
+    trace_while: Callable[[], Hashable] | None = None,
 ) -> TensorFunction:
     """Return ``function`` in the requested mode. Every call runs it exactly once.
 
     It may call ``torch.autograd.grad``. It must not read tensors back to the host, and whatever
     changes between calls must be an input or a tensor that is updated in place.
+
+    Args:
+        trace_while: trace a CPU function that is not compiled. A trace is used while this returns
+            the same, so it should return the Python values that ``function`` depends on.
     """
     if compile:
         function = _compiled(function, fullgraph)
+    elif trace_while is not None:
+        function = _traced(function, trace_while)
     return _graphed(function) if cuda_graph else function
 
 
@@ -45,6 +54,20 @@ def _compiled(function: TensorFunction, fullgraph: bool) -> TensorFunction:
     # Dynamo counts recompilations per code object, so every learner of a sweep adds to one total.
     settings = torch._dynamo.config.patch(trace_autograd_ops=True, recompile_limit=256)
     return settings(compiled)
+
+
+def _traced(function: TensorFunction, settings: Callable[[], Hashable]) -> TensorFunction:
+    traces: dict[Hashable, Trace] = {}
+
+    def replay(data: Tensors) -> Tensors:
+        kind = (settings(), *((key, x.shape, x.stride(), x.dtype) for key, x in data.items()))
+        if (trace := traces.get(kind)) is None:
+            if len(traces) == _MOST_TRACES:
+                return function(data)
+            trace = traces[kind] = Trace(function)
+        return trace(data)
+
+    return replay
 
 
 def _graphed(function: TensorFunction) -> TensorFunction:

@@ -32,7 +32,10 @@ class TensorEnv(Protocol):
 
 
 class TensorTransform(Protocol):
-    """A ``Transform`` that can update plain tensors. Both calls add their results to ``data``."""
+    """A ``Transform`` that can update plain tensors. Both calls add their results to ``data``.
+
+    A class that itself sets ``steps_on_arrays`` also takes numpy arrays in ``step_tensors``.
+    """
 
     def reset_tensors(self, data: Tensors, rows: Tensor | None = None) -> None: ...
 

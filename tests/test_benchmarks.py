@@ -4,11 +4,12 @@ import dataclasses
 
 import pytest
 
-from benchmarks import multi_agent, ours, sb3, stock
+from benchmarks import multi_agent, ours, sb3, stock, workers
 from benchmarks.__main__ import part_lines, table_lines
 from benchmarks.measure import Measurement
+from benchmarks.results import Line, write
 from benchmarks.rows import ROWS
-from benchmarks.workloads import BREAKOUT, CARTPOLE, TAG, from_laps
+from benchmarks.workloads import BREAKOUT, CARTPOLE, TAG, UNEVEN, from_laps
 
 
 @pytest.mark.parametrize(("compact", "budget"), [(False, 60_000), (True, 30_000)])
@@ -52,11 +53,26 @@ def test_each_side_of_dqn_reports_a_rate(run):
 @pytest.mark.parametrize(("name", "count"), [("transforms", 15), ("losses", 4)])
 def test_each_part_gets_a_line_with_its_ratios(name, count):
     lines = list(part_lines(name, "cpu", repeats=1, seconds=0))
-    assert len(lines) == count and all("×" in line for line in lines)
+    assert len(lines) == count and all("×" in str(line) for line in lines)
 
 
 def test_the_table_gives_the_ratio_of_medians_without_the_first_batch():
     assert from_laps([0, 10, 12, 14], batch_size=100) == (50, 10)
     runs = {"ours": [90, 100, 900], "stock Collector": [10, 20, 25]}
     results = {side: [Measurement(x, 1.0, 5.0) for x in values] for side, values in runs.items()}
-    assert "| 5.00× stock Collector |" in next(table_lines("x", ROWS["collect-cartpole"], results))
+    (line,) = table_lines("x", ROWS["collect-cartpole"], results)
+    assert "| **5.00×** stock Collector (20) |" in str(line)
+
+
+def test_writing_results_replaces_only_the_rows_that_were_measured(tmp_path):
+    order = ["a", "b"]
+    write(tmp_path, "a PC", [Line(x, "", "steps/s", 6, {"peer": 3}) for x in order], order)
+    write(tmp_path, "a PC", [Line("a", "", "µs", 2, {"peer": 8})], order)
+    *_, first, second = (tmp_path / "results.md").read_text("utf-8").splitlines()
+    assert "**4.00×** peer" in first and "**2.00×** peer" in second
+    assert (tmp_path / "results.png").stat().st_size
+
+
+def test_the_uneven_workload_reports_a_rate():
+    work = dataclasses.replace(UNEVEN, num_envs=2, rollout_length=2)
+    assert workers.ours(work, "cpu", seconds=0).value > 0

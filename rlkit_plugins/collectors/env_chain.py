@@ -1,5 +1,8 @@
 """An env and its transforms, stepped at the tensor level."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from tensordict import TensorDict
 from torch import Tensor
@@ -7,7 +10,7 @@ from torchrl.data import NonTensor
 from torchrl.envs import EnvBase, Transform, TransformedEnv
 
 from rlkit_plugins import torchrl_private
-from rlkit_plugins.keys import END_FLAGS
+from rlkit_plugins.keys import END_FLAGS, Key
 from rlkit_plugins.tensor_level import TensorEnv, Tensors, group_shapes, leaves, offers, with_rows
 from rlkit_plugins.torchrl_private import as_tensordict
 
@@ -37,11 +40,12 @@ def has_tensor_level(env: EnvBase) -> bool:
     )
 
 
-def bare_host_env(env: EnvBase) -> EnvBase | None:
-    """Return the base env if it can be stepped on numpy arrays and has no transforms."""
-    base, transforms = _unwrap(env)
-    offered = offers(base, "step_arrays", instead_of=["step_tensors", "reset_tensors"])
-    return base if offered and not transforms else None
+def step_on_arrays(transforms: Sequence[Transform]) -> bool:
+    """Whether all of them can be stepped on numpy arrays."""
+    return all(
+        vars(type(part)).get("steps_on_arrays") and all(state.is_cpu for state in part.buffers())
+        for part in transforms
+    )
 
 
 class ForeignTransform:
@@ -77,13 +81,32 @@ class ForeignTransform:
 
 
 class EnvChain:
-    """Calls our env and transforms directly, and wraps the data for each foreign transform."""
+    """Calls our env and transforms directly, and wraps the data for each foreign transform.
+
+    Attributes:
+        on_arrays: ``reset_arrays`` and ``step_arrays`` do the same in numpy.
+    """
 
     def __init__(self, env: EnvBase) -> None:
         base, transforms = _unwrap(env)
         self._base: TensorEnv = base
         self._transforms = [t if is_ours(t) else ForeignTransform(t, env) for t in transforms]
         self._foreign = [t for t in self._transforms if isinstance(t, ForeignTransform)]
+        self._host: Any = base
+        self.on_arrays = offers(
+            base, "step_arrays", instead_of=["step_tensors", "reset_tensors"]
+        ) and step_on_arrays(transforms)
+
+    def reset_arrays(self, rows: Any) -> dict[Key, Any]:
+        if not self._transforms:
+            return self._host.reset_arrays(rows)
+        return {key: value.numpy() for key, value in self.reset(torch.from_numpy(rows)).items()}
+
+    def step_arrays(self, current: dict[Key, Any]) -> dict[Key, Any]:
+        outcome = self._host.step_arrays(current)
+        for transform in self._transforms:
+            transform.step_tensors(outcome)  # type: ignore[union-attr]
+        return outcome
 
     def reset(self, rows: Tensor | None = None) -> Tensors:
         """Return the first observations of ``rows``."""

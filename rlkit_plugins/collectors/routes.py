@@ -10,7 +10,7 @@ from torch import Tensor
 from torchrl.envs import EnvBase
 
 from rlkit_plugins.collectors.acting import Actor
-from rlkit_plugins.collectors.env_chain import EnvChain, bare_host_env, has_tensor_level
+from rlkit_plugins.collectors.env_chain import EnvChain, has_tensor_level
 from rlkit_plugins.compact import NextAt
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.host_arrays import flagged_rows, stack_steps
@@ -60,7 +60,7 @@ class TensorRoute:
         self._groups = group_shapes(env)
         self._groups |= {in_next(key): shape for key, shape in self._groups.items()}
         self._data: Tensors = {}
-        self._chain, self._host = EnvChain(env), bare_host_env(env)
+        self._chain = EnvChain(env)
 
     def reset(self) -> None:
         no = torch.zeros(*self._batch_size, 1, dtype=torch.bool, device=self._env_device)
@@ -69,9 +69,13 @@ class TensorRoute:
     def rollout(self, steps: int | None, until: Until | None = None) -> Rollout:
         actor, plain = self._actor, self._actor.plain
         data: dict[Key, Any]
-        # With numpy on both sides and nothing in between, no step needs a tensor at all.
-        if self._host is not None and actor.on_arrays:
-            act, step, reset = actor.act_on_arrays, self._host.step_arrays, self._host.reset_arrays
+        # With numpy on both sides and in between, no step needs a tensor at all.
+        if self._chain.on_arrays and actor.on_arrays:
+            act, step, reset = (
+                actor.act_on_arrays,
+                self._chain.step_arrays,
+                self._chain.reset_arrays,
+            )
             data = {key: value.numpy() for key, value in self._data.items()}
         else:
             act, step, reset = actor.__call__, self._chain.step, self._chain.reset

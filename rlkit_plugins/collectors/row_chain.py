@@ -20,7 +20,7 @@ from torchrl.envs import (
 )
 
 from rlkit_plugins import torchrl_private
-from rlkit_plugins.collectors.env_chain import ForeignTransform, is_ours
+from rlkit_plugins.collectors.env_chain import ForeignTransform, is_ours, step_on_arrays
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.keys import END_FLAGS, Key
 from rlkit_plugins.spaces import Arrays
@@ -69,7 +69,7 @@ class RowChain:
         self._transforms = (
             [] if transform is None else torchrl_private.flatten_transforms(transform)
         )
-        self._envs = envs
+        self._envs, self._on_arrays = envs, step_on_arrays(self._transforms)
         self.shared = nn.ModuleList(filter(is_ours, self._transforms))
         self.env = self._copy_onto(base(workers * envs))
         self._copies: dict[int, list[ForeignTransform]] = {}
@@ -141,7 +141,9 @@ class RowChain:
         acted: Callable[[int], Arrays],
     ) -> Arrays:
         """Transform what all the envs of ``workers`` produced. ``acted`` gives each one's input."""
-        if not self._transforms:
+        if self._on_arrays:
+            for transform in self._transforms:
+                transform.step_tensors(outcome, rows)
             return outcome
         data, index = _tensors(outcome), torch.from_numpy(rows)
         for place, transform in enumerate(self._transforms):

@@ -30,10 +30,10 @@ def rescale(values: Numbers, variance: Numbers, eps: float, clip: float | None) 
     return result if clip is None else result.clip(-clip, clip)
 
 
-def scale_reward(reward: Tensor, scale: float, clip: tuple[float, float] | None) -> Tensor:
+def scale_reward(reward: Numbers, scale: float, clip: tuple[float, float] | None) -> Numbers:
     """Return ``reward * scale``, then limited to ``clip`` = (low, high)."""
     result = reward if scale == 1 and clip is not None else reward * scale
-    return result if clip is None else result.clamp(*clip)
+    return result if clip is None else result.clip(*clip)
 
 
 def masked_mean(values: Tensor, mask: Tensor | None) -> Tensor:

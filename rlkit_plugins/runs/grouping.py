@@ -2,6 +2,7 @@
 
 import re
 import statistics
+import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,9 +66,7 @@ def _label(group: list[Record], groups: list[list[Record]]) -> str:
     own, kind = group[0].options, ("recipe", "env.id")
     rivals = [x[0].options for x in groups if all(x[0].options[k] == own[k] for k in kind)]
     apart = [f"{k}={x}" for k, x in own.items() if any(rival.get(k) != x for rival in rivals)]
-    details = ", ".join(apart)
-    if len(details) > _LONGEST_LABEL:
-        details = f"like {group[0].path}"
+    details = textwrap.shorten(", ".join(sorted(apart, key=len)), _LONGEST_LABEL, placeholder=" …")
     return f"{own['recipe']} {own['env.id']} {details}".strip()
 
 

@@ -126,7 +126,7 @@ def _figure(groups: dict[str, list[Record]], smoothing: float) -> Any:
 
 
 def _on_one_grid(curves: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-    """Return some x values, and each curve there. A curve is NaN outside its own range."""
+    """Return some x values, and each curve there. A curve that has ended keeps its last value."""
     every = np.unique(np.concatenate([x for x, _ in curves]))
     grid = every[np.unique(np.linspace(0, len(every) - 1, _POINTS).astype(int))]
-    return grid, np.array([np.interp(grid, x, y, np.nan, np.nan) for x, y in curves])
+    return grid, np.array([np.interp(grid, x, y, left=np.nan) for x, y in curves])

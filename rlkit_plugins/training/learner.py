@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
@@ -13,6 +14,9 @@ from rlkit_plugins.errors import NotFiniteError, UsageError
 from rlkit_plugins.functional.optimizers import adam_change, clip_factor, rmsprop_change
 from rlkit_plugins.keys import Key, as_path
 from rlkit_plugins.tensor_level import Tensors, leaves, offers, upload
+from rlkit_plugins.training.traceable import is_traceable
+
+_SMALL_STEP_BYTES = 512
 
 
 class Learner:
@@ -25,6 +29,8 @@ class Learner:
     Args:
         optimizer: ``"adam"``, which takes ``betas``, or ``"rmsprop"``, which takes ``alpha``.
         max_grad_norm: clip the length of the whole gradient to this.
+        trace: unless compiling, replay the step's recorded operations on a CPU. That applies to our
+            losses over networks made of our vector modules and torch's plain layers.
     """
 
     def __init__(
@@ -39,6 +45,7 @@ class Learner:
         eps: float = 1e-8,
         compile: bool = False,
         cuda_graph: bool = False,
+        trace: bool = False,
     ) -> None:
         self.loss, self.max_grad_norm = loss, max_grad_norm
         self._parameters = [p for p in loss.parameters() if p.requires_grad]
@@ -74,10 +81,15 @@ class Learner:
             compile=compile,
             cuda_graph=cuda_graph and self._direct and self.device.type == "cuda",
             fullgraph=self._direct,
+            trace_while=self._settings if trace and self._direct and is_traceable(loss) else None,
         )
         self._names: tuple[str, ...] = ()
         self._totals: Tensor | None = None
         self._steps = 0
+
+    def _settings(self) -> tuple[Any, ...]:
+        values = (x for x in vars(self.loss).values() if isinstance(x, int | float | str | None))
+        return self.max_grad_norm, *values
 
     def set_lr(self, lr: float) -> None:
         self._state["lr"].fill_(lr)
@@ -108,6 +120,13 @@ class Learner:
             parts = torch.randperm(steps, device=self.device).tensor_split(math.ceil(steps / size))
         else:
             parts = torch.randint(steps, (count, size), device=self.device).unbind()
+        if sum(x[0].nbytes for x in data.values() if isinstance(x, Tensor)) <= _SMALL_STEP_BYTES:
+            # For small steps, one gather and views of it cost less than a gather for each part.
+            order, sizes = torch.cat(parts), [len(part) for part in parts]
+            if all(isinstance(value, Tensor) for value in data.values()):
+                columns = (value.index_select(0, order).split(sizes) for value in data.values())
+                yield from (dict(zip(data, x, strict=True)) for x in zip(*columns, strict=True))
+                return
         for index in parts:
             yield {
                 key: value.index_select(0, index) if isinstance(value, Tensor) else value[index]

@@ -52,4 +52,5 @@ def build_learner(config: OnPolicyConfig, loss: nn.Module) -> Learner:
         max_grad_norm=config.max_grad_norm,
         compile=bool(config.compile),
         cuda_graph=config.has_fixed_shapes,
+        trace=config.has_fixed_shapes,
     )

@@ -12,6 +12,7 @@ from rlkit_plugins.training.config import OnPolicyConfig, RunConfig
 
 # Compiling takes about as long as it saves over this many updates.
 _UPDATES_TO_REPAY_COMPILING = 20_000
+_WORTH_OF_A_TRACED_UPDATE = 0.15  # Compiling saves that much less on one that is traced anyway.
 
 
 def fill_from_machine(config: OnPolicyConfig, updates: float) -> None:
@@ -31,7 +32,8 @@ def fill_from_machine(config: OnPolicyConfig, updates: float) -> None:
             "precision=bf16 applies to convolutional trunks, and this env has no images."
         )
     # Convolutions on a CPU run in the same library either way.
-    choose_compile(config, updates if cuda or not pixels else 0)
+    worth = 1 if cuda else 0 if pixels else 1 if config.network.trunk else _WORTH_OF_A_TRACED_UPDATE
+    choose_compile(config, updates * worth)
 
 
 def choose_compile(config: RunConfig, updates: float) -> None:

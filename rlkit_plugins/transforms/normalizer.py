@@ -92,10 +92,10 @@ class Normalizer(KeyedTransform):
 
     def _count_and_map(self, index: int, value: Tensor, samples: Tensor) -> Tensor:
         moments = self._moments[index]
-        if not moments.has_shape:
-            moments.allocate(samples.shape[1:], samples.device)
-        if samples.shape[1:] != moments.mean.shape:
-            raise self._wrong_shape(index, samples)
+        if not moments.has_shape or samples.shape[1:] != moments.mean.shape:
+            moments.allocate(samples.shape[1:], torch.as_tensor(samples).device)
+            if samples.shape[1:] != moments.mean.shape:
+                raise self._wrong_shape(index, samples)
         add = None if self.frozen else samples
         return moments.normalize(value, self.eps, self.clip, centre=self.centres, add=add)
 

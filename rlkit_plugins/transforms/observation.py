@@ -17,6 +17,8 @@ class NormalizeObservation(Normalizer):
     counts before it is normalised. The envs of a batch share the statistics.
     """
 
+    steps_on_arrays = True
+
     def __init__(
         self,
         clip: float | None = 10.0,

@@ -1,5 +1,6 @@
 """Transforms of the reward that the learner sees. Both keep the env's own as ``"raw_reward"``."""
 
+import numpy as np
 import torch
 from tensordict import TensorDictBase
 from tensordict.utils import expand_as_right
@@ -9,7 +10,8 @@ from torchrl.envs import FrameSkipTransform
 
 from rlkit_plugins import torchrl_private
 from rlkit_plugins.functional.returns import discounted_sums
-from rlkit_plugins.functional.statistics import scale_reward
+from rlkit_plugins.functional.statistics import Numbers, scale_reward
+from rlkit_plugins.host_arrays import runs_on_arrays
 from rlkit_plugins.keys import TRAJECTORY_IDS, Key, as_path, beside, in_next
 from rlkit_plugins.tensor_level import Tensors
 from rlkit_plugins.transforms.base import KeyedTransform, Keys, where_masked
@@ -43,7 +45,7 @@ class _RewardTransform(KeyedTransform):
             reward = data.get(key, None)
             if reward is not None and data.get(raw_key, None) is None:
                 # A reward that stays in the data could be changed in place by a later transform.
-                raw = reward if key in self.out_keys else reward.clone()
+                raw = reward if key in self.out_keys else reward + 0
                 if isinstance(data, dict):
                     data[raw_key] = raw
                 else:
@@ -109,6 +111,8 @@ class _RewardTransform(KeyedTransform):
 class ScaleReward(_RewardTransform):
     """Multiplies the reward by ``scale``, then clips it to ``±clip`` or ``clip`` = (low, high)."""
 
+    steps_on_arrays = True
+
     def __init__(
         self,
         scale: float = 1.0,
@@ -138,6 +142,7 @@ class NormalizeReward(_RewardTransform, Normalizer):
     """
 
     centres = False
+    steps_on_arrays = True
 
     def __init__(
         self,
@@ -171,14 +176,20 @@ class NormalizeReward(_RewardTransform, Normalizer):
             for returns, key in zip(self._returns, self._raw_keys, strict=True):
                 returns.write(None, data[key].double())
 
-    def _advance(self, index: int, value: Tensor, rows: Tensor | None) -> Tensor:
+    def _advance(self, index: int, value: Tensor, rows: Numbers) -> Tensor:
         returns = self._returns[index]
-        if rows is not None or returns.values.shape == value.shape:
-            current = torch.add(value, returns.read(rows), alpha=self.gamma)
+        if rows is None and returns.values.shape != value.shape:
+            returns.write(None, torch.zeros_like(torch.as_tensor(value), dtype=torch.float64))
+        table: Numbers = returns.values
+        plain: Numbers = value
+        if isinstance(value, Tensor) and not runs_on_arrays(value):
+            plain = value.detach()
         else:
-            current = value.double()
-        returns.write(rows, current)
-        return self._count_and_map(index, value, current.detach())
+            table, plain = table.numpy(), np.asarray(value)
+            rows = rows if rows is None else np.asarray(rows)
+        chosen = slice(None) if rows is None else rows
+        table[chosen] = current = plain + self.gamma * table[chosen]
+        return self._count_and_map(index, value, current)
 
     def _samples(self, index: int, steps: TensorDictBase) -> Tensor:
         """Return the discounted returns, which go on from those of the previous batch."""

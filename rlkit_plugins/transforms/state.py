@@ -74,16 +74,18 @@ class RunningMoments(LazyState):
             self.store("variance", torch.ones(shape, dtype=torch.float64, device=device))
 
     def normalize(
-        self, values: Tensor, eps: float, clip: float | None, *, centre: bool, add: Tensor | None
-    ) -> Tensor:
+        self, values: Numbers, eps: float, clip: float | None, *, centre: bool, add: Numbers
+    ) -> Numbers:
         """Count the samples ``add``, ``[n, *shape]``, and then scale ``values``, in float64."""
+        if isinstance(values, Tensor) and runs_on_arrays(values):
+            array = values.numpy()
+            samples = add if add is None else array if add is values else np.asarray(add)
+            return torch.from_numpy(self.normalize(array, eps, clip, centre=centre, add=samples))
         state: tuple[Numbers, Numbers, Numbers] = (self.count, self.mean, self.variance)
-        exact: Numbers
-        samples: Numbers
-        if on_arrays := runs_on_arrays(values):
+        if on_arrays := isinstance(values, np.ndarray):
             state = (state[0].numpy(), state[1].numpy(), state[2].numpy())
-            exact = values.numpy().astype(np.float64)
-            samples = add if add is None else exact if add is values else add.numpy()
+            exact = values.astype(np.float64)
+            samples = exact if add is values else add
         else:
             exact, samples = values.double(), add if add is None else add.detach().double()
         if samples is not None:
@@ -91,7 +93,7 @@ class RunningMoments(LazyState):
                 old[...] = new
         result = rescale(exact - state[1] if centre else exact, state[2], eps, clip)
         if on_arrays:
-            return torch.from_numpy(np.asarray(result, values.numpy().dtype))
+            return np.asarray(result, values.dtype if values.dtype.kind == "f" else np.float32)
         return result.to(float_dtype(values.dtype))
 
 

@@ -255,3 +255,7 @@ def assert_learns_like_eager(env, device="cpu", **options):
 @pytest.mark.skipif(not has_compiler(), reason="needs a C++ compiler")
 def test_the_update_compiles_as_one_graph_that_follows_the_targets(env):
     assert_learns_like_eager(env, compile=True)
+
+
+def test_the_traced_update_follows_the_targets(env):
+    assert_learns_like_eager(env, trace=True)

@@ -107,6 +107,19 @@ def test_presets_and_bare_scenarios_train_after_their_warm_up(dqn, arguments, ca
     assert caplog.text.count("slower physics") == ("env.id=vmas/balance" in arguments)
 
 
+@pytest.mark.parametrize("options", [[], ["mixer=qmix", "prioritized=true", "shared=false"]])
+def test_tracing_changes_no_bit_of_a_run(dqn, monkeypatch, options):
+    settings = ["env.id=vmas/tests.scenarios:Race", *TINY, "updates=6", "target_every=40", *options]
+    traces = []
+    monkeypatch.setattr(
+        "torch.jit.trace", lambda *x, f=torch.jit.trace, **k: traces.append(1) or f(*x, **k)
+    )
+    traced = dqn(*settings, run_dir="traced")
+    monkeypatch.setattr("rlkit_plugins.training.learner.is_traceable", lambda loss: False)
+    np.testing.assert_equal(stored(dqn(*settings), "model"), stored(traced, "model"))
+    assert len(traces) == 1
+
+
 def test_a_seed_repeats_a_run_and_scores_are_raw(dqn):
     runs = [
         dqn("preset=spread", *TINY, *extra, run_dir=f"run{index}")

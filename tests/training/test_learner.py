@@ -111,6 +111,37 @@ def test_compiled_steps_equal_eager_ones_without_recompiling(kind, action_space)
     assert_follows_eager(kind, action_space, compile=True)
 
 
+@pytest.mark.parametrize("action_space", ACTION_SPACES)
+@pytest.mark.parametrize("kind", [FusedPPOLoss, FusedA2CLoss])
+def test_traced_steps_follow_schedules_and_reloads_like_eager_ones(kind, action_space):
+    assert_follows_eager(kind, action_space, trace=True)
+
+
+@pytest.mark.parametrize(("foreign", "calls"), [(False, 6), (True, 16)])
+def test_a_trace_gives_the_eager_bits_and_misses_no_python_value(monkeypatch, foreign, calls):
+    class Scaled(torch.nn.Tanh):
+        def forward(self, x):
+            return super().forward(x) * (1 + 0.1 * step)
+
+    model, batch = off_policy_batch()
+    if foreign:
+        model.trunk[1] = Scaled()
+    models, counted, update = (model, copy.deepcopy(model)), [], Learner._update_once
+    monkeypatch.setattr(Learner, "_update_once", lambda *x: counted.append(x[0]) or update(*x))
+    learners = [learner_for(models[0]), learner_for(models[1], trace=True)]
+    for step in range(16):
+        for learner in learners:
+            learner.max_grad_norm, learner.loss.entropy_bonus = (
+                (0.5 if step < 5 else 0.01),
+                step < 10,
+            )
+            torch.manual_seed(step)
+            learner.step(next(learner.minibatches(batch, 16)))
+            learner.read_stats()
+    torch.testing.assert_close(*(own.state_dict() for own in models), atol=0, rtol=0)
+    assert counted.count(learners[1]) == calls
+
+
 def test_an_epoch_reads_nothing_back_to_the_host():
     model, batch = off_policy_batch()
     learner = learner_for(model)

@@ -49,6 +49,7 @@ class Team:
             max_grad_norm=config.max_grad_norm,
             compile=bool(config.compile),
             cuda_graph=True,
+            trace=True,
         )
         self.replay = RingBuffer(config.replay_size, config.prioritized, config.device)
         self._n_step = NStepTransitions(config.gamma, config.n_steps)

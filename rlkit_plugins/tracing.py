@@ -1,0 +1,85 @@
+"""Replays a function's operations on a CPU, without Python or autograd, and with no compiler.
+
+A small network's update is a few hundred operations of a microsecond or two, and Python and
+autograd triple that. Recording takes a quarter of a second, and the results are the eager ones.
+"""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from rlkit_plugins.keys import Key
+from rlkit_plugins.tensor_level import Tensors
+
+_aten = torch.ops.aten
+
+
+class Trace:
+    """Runs ``function`` on inputs of one shape. Every call runs it exactly once.
+
+    The first call is eager, so that lazy state exists. The second records the operations, and the
+    third hands them to torch's own interpreter.
+    """
+
+    def __init__(self, function: Callable[[Tensors], Tensors]) -> None:
+        self._function, self._call = function, self._warm_up
+        self._keys: list[Key] = []
+
+    def __call__(self, data: Tensors) -> Tensors:
+        return self._call(data)
+
+    def _warm_up(self, data: Tensors) -> Tensors:
+        self._call = self._record
+        return self._function(data)
+
+    def _record(self, data: Tensors) -> Tensors:
+        result: Tensors = {}
+
+        def flat(*inputs: Tensor) -> tuple[Tensor, ...]:
+            result.update(self._function(dict(zip(data, inputs, strict=True))))
+            return tuple(result.values())
+
+        # One tensor that is given twice would be recorded as one input.
+        self._graph = _simplified(make_fx(flat)(*(value.clone() for value in data.values())))
+        self._keys, self._call = list(result), self._hand_over
+        return result
+
+    def _hand_over(self, data: Tensors) -> Tensors:
+        outputs: list[Tensor] = []
+        self._graph.register_forward_hook(lambda _, __, result: outputs.extend(result))
+        # TorchScript is deprecated, but is in every torch that we support, and has no successor
+        # that runs without a compiler.
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            inputs = tuple(value.clone() for value in data.values())
+            self._script: Any = torch.jit.trace(self._graph, inputs, check_trace=False).forward
+        self._call = self._replay
+        return dict(zip(self._keys, outputs, strict=True))
+
+    def _replay(self, data: Tensors) -> Tensors:
+        # Its optimiser would take seconds to start, and change the rounding.
+        with torch.inference_mode(), torch.jit.optimized_execution(False):
+            return dict(zip(self._keys, self._script(*data.values()), strict=True))
+
+
+def _simplified(module: GraphModule) -> GraphModule:
+    """Remove the operations that only autograd needed."""
+    for node in module.graph.nodes:
+        source: Any = node.args[0] if node.args else None
+        if node.target in (_aten.detach.default, _aten.alias.default):
+            node.replace_all_uses_with(source)
+        elif node.target is _aten.t.default and source.target is _aten.t.default:
+            node.replace_all_uses_with(source.args[0])
+        elif node.target is _aten.view.default and _shape(node) == _shape(source):
+            node.replace_all_uses_with(source)
+    module.graph.eliminate_dead_code()
+    module.recompile()
+    return module
+
+
+def _shape(node: Any) -> Any:
+    return getattr(node.meta.get("val"), "shape", node)
