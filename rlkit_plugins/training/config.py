@@ -208,6 +208,10 @@ class OnPolicyConfig(RunConfig):
         return True
 
     @property
+    def update_size(self) -> int:
+        return self.batch_size
+
+    @property
     def updates_per_batch(self) -> float:
         return 1
 
@@ -243,6 +247,10 @@ class PPOConfig(OnPolicyConfig):
     @property
     def has_critic(self) -> bool:
         return self.critic
+
+    @property
+    def update_size(self) -> int:
+        return min(self.minibatch_size, self.batch_size)
 
     @property
     def updates_per_batch(self) -> float:

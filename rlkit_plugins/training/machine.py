@@ -1,6 +1,7 @@
 """Turns the choices that depend on the machine into values."""
 
 import importlib.util
+import math
 import os
 import sys
 
@@ -12,6 +13,7 @@ from rlkit_plugins.training.config import OnPolicyConfig, RunConfig
 
 # Compiling takes about as long as it saves over this many updates.
 _UPDATES_TO_REPAY_COMPILING = 20_000
+_PRODUCTS_FOR_A_THREAD = 2**21  # In one layer of an update.
 _WORTH_OF_A_TRACED_UPDATE = 0.15  # Compiling saves that much less on one that is traced anyway.
 
 
@@ -19,8 +21,9 @@ def fill_from_machine(config: OnPolicyConfig, updates: float) -> None:
     cuda, pixels = config.device != "cpu", bool(config.env.images)
     if config.threads is None:
         # Small networks are bound by Python, and more threads only get in each other's way.
-        small = not pixels and max(config.network.hidden or [0]) < 256
-        config.threads = 1 if small or cuda else torch.get_num_threads()
+        work = config.update_size * max(config.network.hidden or [0]) ** 2
+        wanted = math.inf if pixels else max(1, work // _PRODUCTS_FOR_A_THREAD)
+        config.threads = 1 if cuda else int(min(wanted, torch.get_num_threads()))
     if config.acting_threads is None:
         # Idle torch threads spin on the emulator's cores, which only a large network repays.
         large = max(config.network.hidden or [0]) >= 512
