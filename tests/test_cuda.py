@@ -7,6 +7,7 @@ import torch
 from torchrl.collectors import Collector
 from torchrl.envs import ExplorationType
 
+from rlkit_plugins import runs
 from rlkit_plugins import transforms as T
 from rlkit_plugins.collectors import RolloutCollector, expand_batch
 from rlkit_plugins.envs import FastVmasEnv
@@ -180,3 +181,25 @@ def test_a_vmas_env_on_the_host_serves_a_stock_collector_on_the_gpu():
     env = FastVmasEnv("simple_tag", 2, max_steps=3)
     batch = next(iter(Collector(env, frames_per_batch=8, device="cuda")))
     assert batch["next", "agent", "reward"].is_cuda and batch["next", "truncated"].sum() == 2
+
+
+@pytest.mark.parametrize("kind", ["lockstep", "workers", "dqn"])
+def test_a_run_resumes_on_the_gpu_and_then_goes_on_and_exports_on_the_cpu(
+    tmp_path, kind, device="cuda"
+):
+    if kind == "dqn":
+        config, recipe = DQNConfig(random_steps=0, prioritized=True), multi_agent_dqn.train
+        config.env.id = "vmas/simple_tag"
+    else:
+        config, recipe = PPOConfig(), train
+        config.env.id, config.workers.backend = (
+            "Pendulum-v1",
+            "process" if kind == "workers" else "none",
+        )
+    config.total_steps, config.rollout_length, config.env.num_envs = 256, 32, 2
+    config.eval.every, config.eval.gif_steps, config.eval.final_episodes = 0, 0, 20
+    config.device, config.run_dir = device, str(tmp_path)
+    recipe(config)
+    assert runs.resume(tmp_path, total_steps=512)["steps"] == 512
+    assert runs.export(tmp_path).exists()
+    assert runs.resume(tmp_path, total_steps=768, device="cpu")["steps"] == 768

@@ -41,6 +41,9 @@ def export(
     """
     with opened(run, checkpoint, trust_code, {"device": "cpu"}, fp32=True) as policy:
         model = policy.model.requires_grad_(False)
+        for weight in model.parameters():
+            # torch.export.save warns of channels-last ones.
+            weight.data = weight.data.contiguous()
         acting = model.actor if isinstance(model, ActorCritic) else model.policy
         freeze_normalizers(policy.env)
         module = Standalone(policy.env, acting)

@@ -13,7 +13,7 @@ from rlkit_plugins.training.config import OnPolicyConfig, RunConfig
 
 # Compiling takes about as long as it saves over this many updates.
 _UPDATES_TO_REPAY_COMPILING = 20_000
-_PRODUCTS_FOR_A_THREAD = 2**21  # In one layer of an update.
+_PRODUCTS_FOR_A_THREAD = 2**23  # In one layer of an update.
 _WORTH_OF_A_TRACED_UPDATE = 0.15  # Compiling saves that much less on one that is traced anyway.
 
 
@@ -57,7 +57,8 @@ def _can_compile(device: str) -> bool:
 def fit_to_this_machine(config: RunConfig, device: str | None) -> None:
     """Open again those choices of a stored config that another machine may not be able to keep."""
     before = config.device
-    config.device = choose_device(str(device or ("cpu" if before == "cpu" else "auto")))
+    here = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    config.device = choose_device(str(device or (before if before in here else "auto")))
     threads = [name for name in ("threads", "acting_threads") if hasattr(config, name)]
     for name in threads:
         if (before == "cpu") != (config.device == "cpu") or (getattr(config, name) or 0) > _cores():

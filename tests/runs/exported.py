@@ -19,6 +19,8 @@ def evaluate_exported(run, path):
     about, episodes = json.loads(extra["rlkit.json"]), saved["eval"]["final_episodes"]
     groups = list(about["env"]["options"].get("groups", ()))
     count = episodes if groups else saved["eval"]["episodes"]
+    if "noop_max" in (options := about["env"]["options"]):
+        options["noop_max"] = options["noop_max"] or 30  # Evaluation always has no-op starts.
     env = make_env(about["env"]["id"], count, **about["env"]["options"])
     keys = [tuple(name.split(".")) for name in about["inputs"]]
     sampled = "logits" in about["outputs"] and saved["env"]["id"].startswith("ALE/")
