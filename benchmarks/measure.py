@@ -1,12 +1,14 @@
-"""Takes one measurement in a process of its own, so that none affects another."""
+"""Measures one side in a process of its own, which sleeps while the others have their turn."""
 
 import dataclasses
 import importlib
 import json
 import os
+import pkgutil
 import resource
 import subprocess
 import sys
+import tempfile
 from typing import NamedTuple
 
 from benchmarks.workloads import Workload
@@ -18,30 +20,50 @@ class Measurement(NamedTuple):
     peak_mib: float
 
 
-def measure(function: str, work: Workload, device: str, settings: dict[str, object]) -> Measurement:
-    """Our recipes shorten the spinning of idle OpenMP threads, and a peer may try that too."""
-    settings, environment = dict(settings), dict(os.environ)
-    if settings.pop("short_spin", False) or "ours" in function:
-        environment.setdefault("GOMP_SPINCOUNT", "10000")
-    request = json.dumps([function, dataclasses.asdict(work), device, settings])
-    done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.measure", request],
-        capture_output=True,
-        text=True,
-        env=environment,
-    )
-    if done.returncode:
-        sys.exit(f"{function} with {settings} failed:\n{done.stderr}")
-    return Measurement(*json.loads(done.stdout.splitlines()[-1]))
+class Contender:
+    """Each call runs ``function``, a name in this package, from the start."""
+
+    def __init__(
+        self, function: str, work: Workload, device: str, settings: dict[str, object]
+    ) -> None:
+        self._name = f"{function} with {settings}"
+        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        request = json.dumps([function, dataclasses.asdict(work), device, settings])
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.measure", request],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+        )
+
+    def __call__(self) -> Measurement:
+        print(file=self._process.stdin, flush=True)
+        if not (line := self._process.stdout.readline()):
+            self._log.seek(0)
+            sys.exit(f"{self._name} failed:\n{self._log.read()}")
+        return Measurement(*json.loads(line))
+
+    def close(self) -> None:
+        self._process.stdin.close()
+        self._process.wait()
+        self._process.stdout.close()
+        self._log.close()
 
 
 def _main() -> None:
     function, work, device, settings = json.loads(sys.argv[1])
-    module, _, name = function.partition(".")
-    run = getattr(importlib.import_module(f"benchmarks.{module}"), name)
-    result = run(Workload(**work), device, **settings)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(json.dumps([*result, peak / (2**20 if sys.platform == "darwin" else 2**10)]))
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    if settings.pop("short_spin", False) or "ours" in function:
+        # This shortens the spinning of idle OpenMP threads, which a peer may try too.
+        importlib.import_module("rlkit_plugins.recipes")
+    run = pkgutil.resolve_name(f"benchmarks.{function}")
+    for _ in sys.stdin:
+        result = run(Workload(**work), device, **settings)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        mib = peak / (2**20 if sys.platform == "darwin" else 2**10)
+        print(json.dumps([*result, mib]), file=answers, flush=True)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ _TEN_TIMES = {
 }
 
 
-def ours(work: Workload, device: str, compile: bool) -> Result:
+def ours(work: Workload, device: str, **options: bool) -> Result:
     """Make the updates of ``stock``: plain DQN, on transitions that hold a whole group."""
     with tempfile.TemporaryDirectory() as folder:
         config = DQNConfig(
@@ -44,8 +44,8 @@ def ours(work: Workload, device: str, compile: bool) -> Result:
             loss="l2",
             max_grad_norm=None,
             device=device,
-            compile=compile,
             run_dir=folder,
+            **options,
         )
         config.env.id, config.env.num_envs = work.env_id, work.num_envs
         config.eval.every, config.eval.gif_steps, config.eval.final_episodes = 0, 0, 20

@@ -136,7 +136,10 @@ def _wide(work: Workload) -> Row:
         settings = [{"compile": False}, {"compile": True}]
         peer = Side("stock TorchRL", "multi_agent.stock", settings, is_peer=True)
         return Row(work, [Side("ours", "multi_agent.ours", [{"compile": False}]), peer])
-    peer = Side("SB3", "sb3.train", [{"threads": 1}, {"threads": _CORES}], is_peer=True)
+    settings = [{"threads": 1}, {"threads": _CORES, "short_spin": True}]
+    if work.env_id.endswith("-v5") and work.num_envs > 1:
+        settings.append({"threads": 1 if work.width == 64 else _CORES, "processes": True})
+    peer = Side("SB3", "sb3.train", settings, is_peer=True)
     ours = Side("ours", "ours.train", [{"compile": False}])
     return Row(work, [ours, _SB3_ATARI if work.atari else peer, _SIMULATOR])
 

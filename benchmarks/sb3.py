@@ -27,16 +27,18 @@ class _Laps(BaseCallback):
         return True
 
 
+def atari_env(id: str, count: int, seed: int, kind: type) -> VecFrameStack:
+    # SB3's wrappers skip the frames themselves.
+    options = {"frameskip": 1, "repeat_action_probability": 0.0, "obs_type": "rgb"}
+    env = make_atari_env(f"ale_py:{id}", count, seed, env_kwargs=options, vec_env_cls=kind)
+    return VecFrameStack(env, 4)
+
+
 def train(work: Workload, device: str, threads: int, processes: bool = False) -> Result:
     torch.set_num_threads(threads)
     kind = SubprocVecEnv if processes else DummyVecEnv
     if work.atari:
-        # SB3's wrappers skip the frames themselves.
-        options = {"frameskip": 1, "repeat_action_probability": 0.0, "obs_type": "rgb"}
-        env = make_atari_env(
-            f"ale_py:{work.env_id}", work.num_envs, seed=0, env_kwargs=options, vec_env_cls=kind
-        )
-        env = VecFrameStack(env, 4)
+        env = atari_env(work.env_id, work.num_envs, 0, kind)
     else:
         env = make_vec_env(work.env_id, work.num_envs, seed=0, vec_env_cls=kind)
     if work.algorithm == "ppo":

@@ -41,7 +41,7 @@ def from_laps(laps: list[float], batch_size: int) -> Result:
 
 
 CARTPOLE = Workload("CartPole-v1", batches=60)
-PONG = Workload("ALE/Pong-v5", batches=6)
+PONG = Workload("ALE/Pong-v5", batches=4)
 HALF_CHEETAH = Workload(
     "HalfCheetah-v5", 10, rollout_length=256, epochs=10, minibatch_size=64, lr=3e-4, normalize=True
 )

@@ -6,6 +6,7 @@ from rlkit_plugins.recipes.launch import launch
 from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.training import (
     DQNConfig,
+    Overlap,
     Run,
     Team,
     build_multi_agent_env,
@@ -20,16 +21,17 @@ def train(config: DQNConfig) -> dict[str, Any]:
     env = build_multi_agent_env(cfg)
     model = build_q_model(cfg, env)
     teams = [Team(cfg, model, group) for group in env.group_map]
+    overlap = Overlap(model, [team.learner for team in teams], bool(cfg.overlap))
     collector = RolloutCollector(
         env,
-        model.policy,
+        overlap.acting.policy,
         frames_per_batch=cfg.batch_size,
         total_frames=cfg.total_steps,
         cuda_graph=True,
     )
 
     with Run(cfg, model=model, env=env, learner=teams) as run:
-        for batch in run.batches(collector):
+        for batch in run.batches(collector, meanwhile=overlap.start):
             step = run.step + batch.numel()
             for team in teams:
                 team.remember(batch)

@@ -16,6 +16,7 @@ TensorFunction = Callable[[Tensors], Tensors]
 
 # Dynamo's guards have checked the inputs already, and a small graph is mostly such overhead.
 _OPTIONS: dict[str, Any] = {"size_asserts": False, "alignment_asserts": False}
+_OPTIONS["cpp.use_decompose_tanh"] = True  # As in a trace.
 _MOST_TRACES = 8  # Past that, something changes all the time.
 
 
@@ -45,7 +46,7 @@ def capture(
     if compile:
         function = _compiled(function, fullgraph)
     elif trace_while is not None:
-        function = _traced(function, trace_while)
+        function = Traces(function, trace_while)
     return _graphed(function) if cuda_graph else function
 
 
@@ -56,18 +57,26 @@ def _compiled(function: TensorFunction, fullgraph: bool) -> TensorFunction:
     return settings(compiled)
 
 
-def _traced(function: TensorFunction, settings: Callable[[], Hashable]) -> TensorFunction:
-    traces: dict[Hashable, Trace] = {}
+class Traces:
+    """Keeps a trace of ``function`` for each of its ``settings`` and input shapes."""
 
-    def replay(data: Tensors) -> Tensors:
-        kind = (settings(), *((key, x.shape, x.stride(), x.dtype) for key, x in data.items()))
-        if (trace := traces.get(kind)) is None:
-            if len(traces) == _MOST_TRACES:
-                return function(data)
-            trace = traces[kind] = Trace(function)
+    def __init__(self, function: TensorFunction, settings: Callable[[], Hashable]) -> None:
+        self._function, self._settings = function, settings
+        self._traces: dict[Hashable, Trace] = {}
+
+    def _kind(self, data: Tensors) -> Hashable:
+        return self._settings(), *((key, x.shape, x.stride(), x.dtype) for key, x in data.items())
+
+    def replays(self, data: Tensors) -> bool:
+        """Whether a call would run none of ``function``'s Python."""
+        return (trace := self._traces.get(self._kind(data))) is not None and trace.is_ready
+
+    def __call__(self, data: Tensors) -> Tensors:
+        if (trace := self._traces.get(kind := self._kind(data))) is None:
+            if len(self._traces) == _MOST_TRACES:
+                return self._function(data)
+            trace = self._traces[kind] = Trace(self._function)
         return trace(data)
-
-    return replay
 
 
 def _graphed(function: TensorFunction) -> TensorFunction:

@@ -1,6 +1,8 @@
 """The ``rlkit`` command."""
 
+import atexit
 import difflib
+import gc
 import importlib
 import sys
 from typing import Any, NamedTuple
@@ -76,13 +78,24 @@ def _help(name: str) -> str:
     return "\n".join(lines + [f"  {key:<16}{about}" for key, about in command.options.items()])
 
 
+def _load(name: str) -> Any:
+    """Import a module. Looking for garbage among torch's objects would add a second."""
+    gc.disable()
+    try:
+        return importlib.import_module(f"rlkit_plugins.{name}")
+    finally:
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.freeze)
+
+
 def _use_runs(name: str, arguments: list[str]) -> None:
     folders, options = parse_arguments(arguments)
     if not folders or (len(folders) > 1 and name != "plot"):
         raise UsageError(f"Name {'a' if name == 'plot' else 'one'} run folder.\n\n{_help(name)}")
     if name != "resume" and (unknown := options.keys() - _COMMANDS[name].options.keys()):
         raise UsageError(f"There is no option {unknown.pop()!r}.\n\n{_help(name)}")
-    runs: Any = importlib.import_module("rlkit_plugins.runs")
+    runs = _load("runs")
     if name == "resume":
         runs.resume(*folders, **options)
     elif name == "eval":
@@ -99,7 +112,7 @@ def main() -> None:
         print(_usage())
     elif command in _RECIPES:
         sys.argv = [f"rlkit {command}", *arguments]
-        importlib.import_module(f"rlkit_plugins.recipes.{command.replace('-', '_')}").main()
+        _load(f"recipes.{command.replace('-', '_')}").main()
     elif command not in _COMMANDS:
         nearest = difflib.get_close_matches(command, [*_RECIPES, *_COMMANDS], n=1)
         hint = f" Did you mean {nearest[0]}?" if nearest else ""

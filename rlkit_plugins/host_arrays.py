@@ -51,9 +51,10 @@ def array_function(module: Any, rows: int) -> ArrayFunction | None:
 
 def _linear(layer: Any, rows: int) -> ArrayFunction | None:
     weight = layer.weight
-    fits = weight.dtype == torch.float32 and layer.bias is not None
-    if not fits or rows * weight.numel() > _LARGEST_PRODUCT:
+    if weight.dtype != torch.float32 or layer.bias is None:
         return None
+    if rows * weight.numel() > _LARGEST_PRODUCT:
+        return (lambda x: layer(torch.from_numpy(x)).numpy()) if weight.is_cpu else None
     matrix, bias = weight.numpy(force=True).T, layer.bias.numpy(force=True)
     return lambda x: x @ matrix + bias
 

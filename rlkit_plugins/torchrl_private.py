@@ -101,6 +101,38 @@ def inside_vmap() -> bool:
     return torch._C._are_functorch_transforms_active()
 
 
+def fused_adam(
+    parameters: list[Tensor],
+    gradients: list[Tensor],
+    means: list[Tensor],
+    squares: list[Tensor],
+    *,
+    step: Tensor,
+    lr: Tensor,
+    betas: tuple[float, float],
+    eps: float,
+    divisor: Tensor,
+) -> None:
+    """Run the kernel of ``torch.optim.Adam(fused=True)`` on ``gradients / divisor``."""
+    with torch.no_grad():
+        torch._fused_adam_(
+            parameters,
+            gradients,
+            means,
+            squares,
+            [],
+            [step] * len(parameters),
+            lr=lr,
+            beta1=betas[0],
+            beta2=betas[1],
+            weight_decay=0.0,
+            eps=eps,
+            amsgrad=False,
+            maximize=False,
+            grad_scale=divisor,
+        )
+
+
 def has_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 

@@ -19,6 +19,12 @@ from rlkit_plugins.tensor_level import Tensors
 
 _aten = torch.ops.aten
 _LARGE_TANH = 2**13
+_ARITHMETIC = [
+    overload
+    for operation in (_aten.add, _aten.sub, _aten.mul, _aten.div)
+    for overload in (operation.Tensor, operation.Scalar)
+]
+_MINUS_ONE = torch.tensor(-1.0, dtype=torch.float32, device="cpu")
 
 
 class Trace:
@@ -34,6 +40,10 @@ class Trace:
 
     def __call__(self, data: Tensors) -> Tensors:
         return self._call(data)
+
+    @property
+    def is_ready(self) -> bool:
+        return self._call == self._replay
 
     def _warm_up(self, data: Tensors) -> Tensors:
         self._call = self._record
@@ -80,14 +90,27 @@ def _simplified(module: GraphModule) -> GraphModule:
             node.replace_all_uses_with(source)
         elif node.target is _aten.tanh.default and node.meta["val"].numel() >= _LARGE_TANH:
             node.target = _tanh
+        elif node.target in _ARITHMETIC and type(node.args[1]) in (int, float):
+            _make_constant(module, node)
     module.graph.eliminate_dead_code()
     module.recompile()
     return module
 
 
+def _make_constant(module: GraphModule, node: Any) -> None:
+    """Give an operation its number as a tensor. Converting it costs as much as the operation."""
+    if getattr(node.args[0].meta.get("val"), "dtype", None) == torch.float32:
+        name = f"_number_of_{node.name}"
+        module.register_buffer(name, torch.tensor(node.args[1], dtype=torch.float32))
+        with module.graph.inserting_before(node):
+            node.update_arg(1, module.graph.get_attr(name))
+        node.target = node.target.overloadpacket.Tensor
+
+
 def _tanh(x: Tensor) -> Tensor:
     # In half the time of torch's own, and within 2e-7 of it.
-    return (x + x).sigmoid_().mul_(2).sub_(1)
+    half = (x + x).sigmoid_()
+    return torch.add(_MINUS_ONE, half, alpha=2, out=half)
 
 
 def _shape(node: Any) -> Any:

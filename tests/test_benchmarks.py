@@ -4,9 +4,9 @@ import dataclasses
 
 import pytest
 
-from benchmarks import multi_agent, ours, sb3, stock, workers
+from benchmarks import multi_agent, ours, sb3, score_results, scores, stock, workers
 from benchmarks.__main__ import part_lines, table_lines
-from benchmarks.measure import Measurement
+from benchmarks.measure import Contender, Measurement
 from benchmarks.results import Line, write
 from benchmarks.rows import ROWS
 from benchmarks.workloads import BREAKOUT, CARTPOLE, TAG, UNEVEN, from_laps
@@ -76,3 +76,20 @@ def test_writing_results_replaces_only_the_rows_that_were_measured(tmp_path):
 def test_the_uneven_workload_reports_a_rate():
     work = dataclasses.replace(UNEVEN, num_envs=2, rollout_length=2)
     assert workers.ours(work, "cpu", seconds=0).value > 0
+
+
+def test_a_contender_measures_again_in_the_same_process():
+    work = dataclasses.replace(CARTPOLE, batches=2, rollout_length=8)
+    contender = Contender("ours.collect", work, "cpu", {})
+    assert all(contender().value > 0 for _ in range(2))
+    contender.close()
+
+
+def test_a_task_is_trained_as_a_process_and_gets_a_line_and_a_curve(tmp_path):
+    options = ["total_steps=4096", "eval.gif_steps=0", "eval.every=0"]
+    run = scores.train(scores.TASKS["cartpole"], 0, "cpu", *options)
+    assert run.steps == 4096 and len(run.curve) == 4 and 0 < run.curve[0][0] < run.seconds
+    score_results.write(tmp_path, "a PC", "pong", [run])
+    score_results.write(tmp_path, "a PC", "cartpole", [dataclasses.replace(run, alone=False)])
+    *_, first, second = (tmp_path / "scores.md").read_text("utf-8").splitlines()
+    assert "`cartpole`" in first and "\\*" in first and "`pong`" in second and "*" not in second

@@ -1,7 +1,6 @@
 """A TorchRL env over ale-py's threaded vector emulator."""
 
 import difflib
-import os
 from collections.abc import Sequence
 from types import ModuleType
 
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 from torchrl.data import Bounded, Categorical, TensorSpec
 
+from rlkit_plugins.cores import usable_cores
 from rlkit_plugins.envs.simulator import SimulatorEnv
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.keys import END_OF_LIFE, Key
@@ -82,7 +82,7 @@ class AtariEnv(SimulatorEnv):
         emulator = ale.vector_env.AtariVectorEnv(
             game,
             num_envs,
-            num_threads=num_threads or min(num_envs, 4 * (os.cpu_count() or 1)),
+            num_threads=num_threads or min(num_envs, 4 * usable_cores()),
             frameskip=frameskip,
             repeat_action_probability=repeat_action_probability,
             noop_max=noop_max,

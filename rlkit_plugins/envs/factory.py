@@ -13,6 +13,7 @@ import gymnasium as gym
 import torch
 from gymnasium.envs.registration import EnvSpec
 
+from rlkit_plugins.cores import usable_cores
 from rlkit_plugins.envs.action_repeat import ActionRepeat
 from rlkit_plugins.envs.atari import AtariEnv, import_ale
 from rlkit_plugins.envs.gym_vector import GymVectorEnv
@@ -22,6 +23,7 @@ from rlkit_plugins.envs.vmas.env import FastVmasEnv
 from rlkit_plugins.errors import UsageError
 
 VMAS_PREFIX = "vmas/"
+_MOST_STEP_THREADS = 4  # A quarter or so of a MuJoCo step is Python, which runs one at a time.
 _ATARI_OPTIONS = frozenset(inspect.signature(AtariEnv.__init__).parameters)
 
 
@@ -32,6 +34,7 @@ def make_env(
     wrappers: Sequence[Callable[[gym.Env], gym.Wrapper]] = (),
     action_repeat: int = 1,
     info_keys: Sequence[str] = (),
+    step_threads: int | None = None,
     device: torch.device | str | None = None,
     **options: Any,
 ) -> TensorLevelEnv:
@@ -48,6 +51,8 @@ def make_env(
         action_repeat: simulator steps for each action, outside the wrappers. Their rewards are
             summed, and an episode's end cuts them short.
         info_keys: see ``GymVectorEnv``. An ``AtariEnv`` has no infos.
+        step_threads: see ``GymVectorEnv``. By default only gymnasium's own MuJoCo envs get more
+            than one, if they have no ``wrappers`` and do not render.
     """
     if num_envs < 1 or action_repeat < 1:
         raise UsageError(
@@ -64,6 +69,11 @@ def make_env(
         settings = {**spec.kwargs, **options}
         settings["frameskip"] = settings.get("frameskip", 4) * action_repeat
         return AtariEnv(num_envs=num_envs, device=device, **settings)
+    if step_threads is None:
+        independent = str(spec.entry_point).startswith("gymnasium.envs.mujoco.") and not (
+            wrappers or spec.additional_wrappers or {**spec.kwargs, **options}.get("render_mode")
+        )
+        step_threads = min(usable_cores(), _MOST_STEP_THREADS) if independent else 1
     if action_repeat > 1:
         wrappers = [*wrappers, partial(ActionRepeat, repeats=action_repeat)]
     # Native vector envs cannot reset one env alone, so they cannot give exact transitions.
@@ -80,7 +90,7 @@ def make_env(
         if unknown is None or unknown[1] not in options:
             raise
         raise UsageError(f"{id} has no option {unknown[1]!r}.") from error
-    return GymVectorEnv(vector_env, info_keys=info_keys, device=device)
+    return GymVectorEnv(vector_env, info_keys=info_keys, step_threads=step_threads, device=device)
 
 
 def is_atari_game(spec: EnvSpec) -> bool:

@@ -10,6 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import iterate
 from gymnasium.wrappers import vector as vector_wrappers
 
+from rlkit_plugins.envs.threaded import ThreadedSteps
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.spaces import Arrays, ObservationCodec, reported
 
@@ -17,9 +18,10 @@ from rlkit_plugins.spaces import Arrays, ObservationCodec, reported
 class DirectStepper:
     """Calls a ``SyncVectorEnv``'s own envs, which skips its autoreset and copies."""
 
-    def __init__(self, vector_env: SyncVectorEnv, codec: ObservationCodec) -> None:
+    def __init__(self, vector_env: SyncVectorEnv, codec: ObservationCodec, threads: int) -> None:
         self.vector_env: VectorEnv = vector_env
         self._envs, self._codec = vector_env.envs, codec
+        self._step_each = ThreadedSteps(self._envs, threads)
 
     def reset(self, rows: list[int], seeds: list[int | None]) -> Arrays:
         pairs = zip(rows, seeds, strict=True)
@@ -27,7 +29,7 @@ class DirectStepper:
         return self._codec.convert(first, listed=True)
 
     def step(self, actions: np.ndarray) -> tuple[Arrays, Any, Any, Any]:
-        results = [env.step(actions[row]) for row, env in enumerate(self._envs)]
+        results = self._step_each(actions)
         observations, reward, terminated, truncated, self._infos = zip(*results, strict=True)
         return self._codec.convert(observations, listed=True), reward, terminated, truncated
 
@@ -99,10 +101,12 @@ class MaskedStepper:
         return (self.vector_env.render() or [None])[0]
 
 
-def make_stepper(vector_env: VectorEnv, codec: ObservationCodec) -> DirectStepper | MaskedStepper:
+def make_stepper(
+    vector_env: VectorEnv, codec: ObservationCodec, threads: int
+) -> DirectStepper | MaskedStepper:
     """Return the fastest stepper that is exact for ``vector_env``, or raise if none is."""
     if type(vector_env) is SyncVectorEnv:
-        return DirectStepper(vector_env, codec)
+        return DirectStepper(vector_env, codec, threads)
     same_step = _mode(vector_env) == AutoresetMode.SAME_STEP
     if not same_step:
         _check_for_broken_masks(vector_env)
@@ -115,7 +119,7 @@ def make_stepper(vector_env: VectorEnv, codec: ObservationCodec) -> DirectSteppe
     # gymnasium.make_vec picks such an env by default, so build the same one the exact way.
     spec.kwargs["vectorization_mode"] = "sync"
     vector_env.close()
-    return make_stepper(gym.make_vec(spec, vector_env.num_envs), codec)
+    return make_stepper(gym.make_vec(spec, vector_env.num_envs), codec, threads)
 
 
 def _mode(vector_env: VectorEnv) -> AutoresetMode:

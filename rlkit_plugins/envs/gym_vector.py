@@ -23,6 +23,8 @@ class GymVectorEnv(SimulatorEnv):
         info_keys: numbers or flags to copy from each step's ``info``, as float32 ``[envs, 1]``.
             They are NaN where the env gives none, and at a reset. An observation of the same name
             takes precedence.
+        step_threads: the most threads that may step a ``SyncVectorEnv``'s envs, which must then
+            share no state. It pays for simulators that release Python's lock, as MuJoCo does.
     """
 
     def __init__(
@@ -30,6 +32,7 @@ class GymVectorEnv(SimulatorEnv):
         vector_env: VectorEnv,
         *,
         info_keys: Sequence[str] = (),
+        step_threads: int = 1,
         device: torch.device | str | None = None,
     ) -> None:
         if not isinstance(vector_env, VectorEnv):
@@ -37,13 +40,15 @@ class GymVectorEnv(SimulatorEnv):
                 f"GymVectorEnv takes a gymnasium vector env, not {type(vector_env).__name__}. "
                 "Use gymnasium.make_vec, or make_env with an id."
             )
+        if not isinstance(step_threads, int) or step_threads < 1:
+            raise UsageError(f"step_threads={step_threads} must be a positive whole number.")
         codec = ObservationCodec(vector_env.single_observation_space)
         actions = ActionCodec(vector_env.single_action_space)
         specs = observation_specs(codec, info_keys)
         super().__init__(vector_env.num_envs, specs, to_spec(actions.space), device)
         self.info_keys = [key for key in info_keys if key not in codec.spaces]
         self._actions = actions
-        self._stepper = make_stepper(vector_env, codec)
+        self._stepper = make_stepper(vector_env, codec, step_threads)
         self.vector_env = self._stepper.vector_env
 
     def _reset_simulators(self, rows: list[int], seeds: list[int | None]) -> Arrays:

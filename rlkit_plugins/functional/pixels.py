@@ -1,11 +1,14 @@
 """Cropping, resizing, stacking and differencing of frames."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 _LUMA = (0.299, 0.587, 0.114)
 _LUMA_WEIGHTS = torch.tensor(_LUMA, dtype=torch.float32, device="cpu")
+# The kernel of F.interpolate(antialias=True), whose checks would add a tenth to one frame's time.
+_resize: Callable[..., Tensor] = torch._C._nn._upsample_bilinear2d_aa
 _IMAGES_AT_ONCE = 64  # More would spill their intermediate results out of a CPU's cache.
 
 
@@ -22,30 +25,28 @@ def crop_resize(
     top, bottom, left, right = crop
     *batch, channels, height, width = images.shape
     result = images if len(batch) == 1 else images.reshape(-1, channels, height, width)
-    large = not torch.compiler.is_compiling() and len(result) > _IMAGES_AT_ONCE
-    if large and _has_byte_kernels(result) and size != (height, width):
+    as_bytes = _has_byte_kernels(result)
+    large = as_bytes and not torch.compiler.is_exporting() and result.shape[0] > _IMAGES_AT_ONCE
+    if large and size != (height, width):
         parts = [crop_resize(x, size, crop, grayscale) for x in result.split(_IMAGES_AT_ONCE)]
         return torch.cat(parts).unflatten(0, batch)
     if any(crop):
         result = result[..., top : height - bottom, left : width - right]
-    if result.shape[-2:] != size:
-        result = _resize(result, size)
+        height, width = height - top - bottom, width - left - right
+    if size != (height, width) and as_bytes:
+        # Left to itself torch resizes the width first, which costs the most for each row.
+        if size[0] < height and size[1] != width:
+            result = _resize(result, (size[0], width), False)
+        result = _resize(result, size, False)
+    elif size != (height, width):
+        exact = result if result.dtype == torch.float64 else result.float()
+        result = _like(_resize(exact, size, False), result)
     # Both steps are linear, and grey costs less on the smaller image.
     if grayscale and channels == 3:
-        result = rgb_to_gray(result).contiguous()
+        result = _gray_of_bytes(result) if as_bytes else _gray(result).contiguous()
     else:
         result = result.clone(memory_format=torch.contiguous_format)
     return result if len(batch) == 1 else result.view(*batch, *result.shape[1:])
-
-
-def _resize(images: Tensor, size: tuple[int, int]) -> Tensor:
-    if not _has_byte_kernels(images):
-        exact = images if images.dtype == torch.float64 else images.float()
-        return _like(F.interpolate(exact, size, mode="bilinear", antialias=True), images)
-    # Left to itself torch resizes the width first, which costs the most for each row.
-    if size[0] < images.shape[-2] and size[1] != images.shape[-1]:
-        images = _resize(images, (size[0], images.shape[-1]))
-    return F.interpolate(images, size, mode="bilinear", antialias=True)
 
 
 def _has_byte_kernels(images: Tensor) -> bool:
@@ -54,13 +55,15 @@ def _has_byte_kernels(images: Tensor) -> bool:
     return images.dtype == torch.uint8 and images.is_cpu and not compiled
 
 
-def rgb_to_gray(images: Tensor) -> Tensor:
-    """Return ITU-R 601 luma ``[..., 1, H, W]`` of ``[..., 3, H, W]``, in the same dtype."""
-    if _has_byte_kernels(images) and not torch.is_autocast_enabled("cpu"):
-        # The kernels leave colours side by side, where one product is quicker than three strided
-        # passes. Floats become bytes sooner by way of a wider integer.
-        luma = images.movedim(-3, -1).float() @ _LUMA_WEIGHTS
-        return luma.round_().short().byte().unsqueeze(-3)
+def _gray_of_bytes(images: Tensor) -> Tensor:
+    """Return the ITU-R 601 luma ``[N, 1, H, W]`` of uint8 ``[N, 3, H, W]``."""
+    # The kernels leave colours side by side, where one product is quicker than strided passes.
+    # Autocast leaves mv alone, and floats become bytes sooner by way of a wider integer.
+    luma = images.permute(0, 2, 3, 1).reshape(-1, 3).float().mv(_LUMA_WEIGHTS)
+    return luma.round_().int().byte().view(-1, 1, *images.shape[2:])
+
+
+def _gray(images: Tensor) -> Tensor:
     exact = images if images.is_floating_point() else images.float()
     red, green, blue = exact.split(1, dim=-3)
     return _like((red * _LUMA[0]).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2]), images)

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-# Past these shares of changed windows, gathering them costs more than it saves. The first layer's
-# windows are the most costly to gather, and the cheapest to multiply.
-_MOST_CHANGED_IN_FIRST, _MOST_CHANGED_LATER = 0.5, 0.9
+from rlkit_plugins.functional.live_units import without_dead_units
+
+_MOST_CHANGED = 0.5  # Past this share of the first windows, gathering costs more than it saves.
 _HASH_BASE = 1_000_003
 _WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 
@@ -27,13 +27,11 @@ class Convolution(NamedTuple):
     stride: int
 
 
-def convolve_changes(
-    images: Tensor, offset: int, layers: Sequence[Convolution]
-) -> tuple[Tensor | None, int]:
-    """Apply leading ReLU ``layers`` to ``images - offset``, uint8 ``[N, C, H, W]``, while it pays.
+def convolve_changes(images: Tensor, offset: int, layers: Sequence[Convolution]) -> Tensor | None:
+    """Apply ReLU ``layers`` to ``images - offset``, uint8 ``[N, C, H, W]``, if that pays.
 
-    Returns the channels-last result and the number of layers applied, or ``(None, 0)``. Its shapes
-    depend on the data, so it is for eager code on a CPU.
+    Returns the channels-last result, or None. Its shapes depend on the data, so it is for eager
+    code on a CPU.
     """
     weight, bias, stride = layers[0]
     kernel = weight.shape[-1]
@@ -43,8 +41,8 @@ def convolve_changes(
     background = _majority(words[:: max(1, len(words) // 3)][:3])
     differs = (words != background).view(torch.uint8).amax(1)
     changed = _any_in_window(differs, kernel, stride, width)
-    if _share(changed) > _MOST_CHANGED_IN_FIRST or words.numel() > 2**30:
-        return None, 0
+    if _share(changed) > _MOST_CHANGED or words.numel() > 2**30:
+        return None
     # Gathering by flat offsets is several times faster than indexing an unfolded view.
     words = torch.cat([background, words])
     offsets = torch.arange(words[0].numel(), dtype=torch.int32).view(words.shape[1:])
@@ -59,22 +57,21 @@ def convolve_changes(
     patches, row_of = _distinct(patches)
     patches = patches.view(torch.uint8).to(weight.dtype)
     table = _apply(patches.sub_(offset) if offset else patches, weight, bias)
-    index, applied = row_of[_table_rows(changed)], 1
+    index = row_of[_table_rows(changed)]
 
     for weight, bias, stride in layers[1:]:
         kernel = weight.shape[-1]
         changed = _any_in_window(changed, kernel, stride)
-        if _share(changed) > _MOST_CHANGED_LATER:
-            break
         rows = index.unfold(1, kernel, stride).unfold(2, kernel, stride)
         rows = torch.cat([rows[0].flatten(0, 1), rows[1:][changed.bool()]])
         rows, row_of = _distinct(rows.flatten(1))
+        table, weight = without_dead_units(table, weight.transpose(0, 1))
         patches = table.index_select(0, rows.flatten()).view(len(rows), -1)
-        table = _apply(patches, weight.movedim(1, -1), bias)
-        index, applied = row_of[_table_rows(changed)], applied + 1
+        table = _apply(patches, weight.movedim(0, -1), bias)
+        index = row_of[_table_rows(changed)]
 
     features = table.index_select(0, index[1:].flatten()).view(*index[1:].shape, -1)
-    return features.movedim(-1, 1), applied
+    return features.movedim(-1, 1)
 
 
 def _apply(patches: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -88,7 +85,8 @@ def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
     # Equal rows have equal hashes, so sorting by hash puts them side by side. The rows themselves
     # are then compared, so a collision can only leave a repeat in.
     factors = torch.full((rows.shape[1],), _HASH_BASE).cumprod(0, dtype=torch.int32)
-    order = (rows * factors).sum(1).argsort(stable=True)
+    hashes = (rows * factors).sum(1, dtype=torch.int32)
+    order = torch.from_numpy(hashes.numpy().argsort())  # Several times quicker than torch's.
     rows = rows.index_select(0, order)
     is_new = F.pad((rows[1:] != rows[:-1]).view(torch.uint8).amax(1), (1, 0), value=1)
     position = torch.empty_like(order).index_copy_(0, order, is_new.cumsum(0) - 1)

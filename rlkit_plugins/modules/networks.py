@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,12 +12,13 @@ from torchrl.data import Categorical, MultiCategorical, TensorSpec
 
 from rlkit_plugins import torchrl_private
 from rlkit_plugins.errors import UsageError
+from rlkit_plugins.functional.live_units import without_dead_units
 from rlkit_plugins.functional.pixels import frame_differences
 from rlkit_plugins.functional.static_background import Convolution, convolve_changes
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 _FEWEST_IMAGES_TO_SHARE = 32
-_FEW_ROWS = 128
+_WIDE_LAYER = 2**18
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 
@@ -126,22 +127,30 @@ class ConvTrunk(nn.Module):
         for layer in layers:
             layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
         self.mlp = MLP([channels * height * width, *hidden], "relu")
+        for linear in filter(_is_wide, self.mlp):
+            # With each input's weights side by side, those of the live inputs are quick to pick.
+            linear.weight.data = linear.weight.data.T.contiguous().T
         self.out_features = self.mlp.out_features
 
     def forward(self, pixels: Tensor) -> Tensor:
         images, layers = pixels.reshape(-1, *pixels.shape[-3:]), self._layers()
         with torch.autocast(pixels.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
-            features, applied = None, 0
-            if layers and _may_skip_background(images):
-                features, applied = convolve_changes(images, self.offset, layers)
+            features, may_look = None, _may_look_at(images)
+            if layers and may_look and len(images) >= _FEWEST_IMAGES_TO_SHARE:
+                features = convolve_changes(images, self.offset, layers)
             if features is None:
                 features = self._dense_input(images)
-            for weight, bias, stride in layers[applied:]:
-                features = F.conv2d(features, weight, bias, stride).relu_()
+                for weight, bias, stride in layers:
+                    features = F.conv2d(features, weight, bias, stride).relu_()
             # Flattening in memory order needs no copy.
             features = features.permute(0, 2, 3, 1).flatten(1)
             for layer in self.mlp:
-                features = _linear(layer, features) if type(layer) is nn.Linear else layer(features)
+                if layers and may_look and _is_wide(layer):
+                    features = torch.addmm(
+                        layer.bias, *without_dead_units(features, layer.weight.T)
+                    )
+                else:
+                    features = layer(features)
         return features.float().contiguous().view(*pixels.shape[:-3], -1)
 
     def _layers(self) -> list[Convolution]:
@@ -175,19 +184,16 @@ class JoinedTrunk(nn.Module):
         return self.mlp(torch.cat([branch(value) for branch, value in pairs], -1))
 
 
-def _linear(layer: nn.Linear, features: Tensor) -> Tensor:
-    if features.is_cpu and not torch.compiler.is_exporting() and len(features) <= _FEW_ROWS:
-        # With few rows and wide weights, MKL is a third quicker on the transposed product.
-        return torch.addmm(layer.bias.unsqueeze(1), layer.weight, features.T).T
-    return layer(features)
+def _is_wide(layer: nn.Module) -> TypeGuard[nn.Linear]:
+    return type(layer) is nn.Linear and layer.weight.numel() >= _WIDE_LAYER
 
 
-def _may_skip_background(images: Tensor) -> bool:
-    """Whether the batch is large enough to gain, and shapes may depend on its data."""
+def _may_look_at(images: Tensor) -> bool:
+    """Whether the operations may depend on the data."""
     return (
         images.is_cpu
         and images.dtype == torch.uint8
-        and not torch.compiler.is_compiling()
-        and len(images) >= _FEWEST_IMAGES_TO_SHARE
+        and images.numel() > 0
+        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
         and not torchrl_private.inside_vmap()
     )

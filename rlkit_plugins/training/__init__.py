@@ -9,6 +9,7 @@ from rlkit_plugins.training.model_assembly import build_model
 from rlkit_plugins.training.multi_agent.assembly import build_multi_agent_env, build_q_model
 from rlkit_plugins.training.multi_agent.config import DQNConfig
 from rlkit_plugins.training.multi_agent.team import Team
+from rlkit_plugins.training.overlap import Overlap
 from rlkit_plugins.training.playing import evaluate
 from rlkit_plugins.training.run import Run
 
@@ -16,6 +17,7 @@ __all__ = [
     "A2CConfig",
     "DQNConfig",
     "Learner",
+    "Overlap",
     "PPOConfig",
     "Run",
     "Team",

@@ -1,6 +1,7 @@
 """Builds the env that a config describes."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -83,18 +84,7 @@ def build_users_env(config: EnvConfig, num_envs: int, **options: Any) -> Transfo
         named.factory(entry, "env.transforms", reduce_batch_dims=True)
         for entry in config.transforms
     ]
-    if any(part.keywords.get("reduce_batch_dims") is False for part in transforms):
-        raise UsageError(
-            "Statistics for each env apart cannot be evaluated. Leave out reduce_batch_dims."
-        )
-    for part in (*wrappers, *transforms):
-        if part.func in _INEXACT:
-            raise UsageError(f"{part.func.__name__} {_INEXACT[part.func]}.")
-    for wrapper in (part.func for part in wrappers if isinstance(part.func, type)):
-        if not issubclass(wrapper, gym.Wrapper):
-            raise UsageError(
-                f"env.wrappers: {wrapper.__name__} is not a gymnasium wrapper of one env."
-            )
+    _check_parts(wrappers, transforms)
     # A scale of 1 saves the env's own reward before a user's transform can change it.
     chain = [ScaleReward(), *(make() for make in transforms)] if transforms else []
     if strays := [part for part in chain if not isinstance(part, Transform)]:
@@ -116,6 +106,22 @@ def build_users_env(config: EnvConfig, num_envs: int, **options: Any) -> Transfo
             "FrameStackObservation would have frames taken for colours. Use env.frames."
         )
     return TransformedEnv(base, Compose(*chain))
+
+
+def _check_parts(wrappers: list[partial[Any]], transforms: list[partial[Any]]) -> None:
+    """Refuse those that would give wrong transitions, scores or evaluations."""
+    if any(part.keywords.get("reduce_batch_dims") is False for part in transforms):
+        raise UsageError(
+            "Statistics for each env apart cannot be evaluated. Leave out reduce_batch_dims."
+        )
+    for part in (*wrappers, *transforms):
+        if part.func in _INEXACT:
+            raise UsageError(f"{part.func.__name__} {_INEXACT[part.func]}.")
+    for wrapper in (part.func for part in wrappers if isinstance(part.func, type)):
+        if not issubclass(wrapper, gym.Wrapper):
+            raise UsageError(
+                f"env.wrappers: {wrapper.__name__} is not a gymnasium wrapper of one env."
+            )
 
 
 def build_env(

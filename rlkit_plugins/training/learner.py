@@ -1,19 +1,18 @@
 """One update step: loss, gradient, clipping and the optimiser."""
 
 import math
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 
-from rlkit_plugins.capture import capture
+from rlkit_plugins.capture import Traces, capture
 from rlkit_plugins.errors import NotFiniteError, UsageError
-from rlkit_plugins.functional.optimizers import adam_change, clip_factor, rmsprop_change
 from rlkit_plugins.keys import Key, as_path
 from rlkit_plugins.tensor_level import Tensors, leaves, offers, upload
+from rlkit_plugins.training.optimizer import Optimizer
 from rlkit_plugins.training.traceable import is_traceable
 
 _SMALL_STEP_BYTES = 512
@@ -55,44 +54,31 @@ class Learner:
             raise UsageError(
                 f"Learner: lr={lr} and max_grad_norm={max_grad_norm} must be positive."
             )
-        self._sizes = [p.numel() for p in self._parameters]
-        first = self._parameters[0]
-        self.device = first.device
-        self._state = {
-            "square": first.new_zeros(sum(self._sizes)),
-            # Not float64: torch.compile takes such a scalar for a Python float, and drops updates.
-            "count": first.new_zeros((), dtype=torch.int64),
-            "lr": first.new_full((), lr, dtype=torch.float32),
-        }
-        self._change: Callable[..., Tensor]
-        if optimizer == "adam":
-            self._state["mean"] = torch.zeros_like(self._state["square"])
-            self._change = partial(adam_change, betas=betas, eps=eps)
-        elif optimizer == "rmsprop":
-            self._change = partial(rmsprop_change, alpha=alpha, eps=eps)
-        else:
-            raise UsageError(f'Learner: optimizer={optimizer!r} must be "adam" or "rmsprop".')
+        self.device = self._parameters[0].device
+        self._optimizer = Optimizer(self._parameters, lr, optimizer, betas, alpha, eps)
         self._recurrent = any(as_path(key)[-1] == "is_init" for key in getattr(loss, "in_keys", ()))
         self._direct = not self._recurrent and offers(
             loss, "forward_tensors", instead_of=["forward"]
         )
-        self._update = capture(
-            self._update_once,
+        self._differentiate = capture(
+            self._differentiate_once,
             compile=compile,
-            cuda_graph=cuda_graph and self._direct and self.device.type == "cuda",
             fullgraph=self._direct,
             trace_while=self._settings if trace and self._direct and is_traceable(loss) else None,
         )
+        graph = cuda_graph and self._direct and self.device.type == "cuda"
+        self._update = capture(self._update_once, cuda_graph=graph)
         self._names: tuple[str, ...] = ()
         self._totals: Tensor | None = None
         self._steps = 0
+        self._held: list[Tensors] | None = None
 
     def _settings(self) -> tuple[Any, ...]:
         values = (x for x in vars(self.loss).values() if isinstance(x, int | float | str | None))
         return self.max_grad_norm, *values
 
     def set_lr(self, lr: float) -> None:
-        self._state["lr"].fill_(lr)
+        self._optimizer.lr.fill_(lr)
 
     def _read(self, batch: TensorDictBase) -> Tensors:
         keys = getattr(self.loss, "tensor_in_keys", None) if self._direct else None
@@ -136,13 +122,37 @@ class Learner:
     def step(self, minibatch: Tensors | TensorDictBase) -> dict[str, Tensor]:
         """Update once. Returns the loss's scalars and ``grad_norm``, still on the device."""
         data = minibatch if isinstance(minibatch, dict) else self._read(minibatch)
+        if self._held is not None:
+            # Only a trace runs without Python's lock, and making one patches torch in every thread.
+            if isinstance(self._differentiate, Traces) and self._differentiate.replays(data):
+                self._held.append(data)
+                return {}
+            self.make_held_steps()
         ((names, values),) = self._update(data).items()
-        self._names = tuple(names)
-        self._totals = values if self._totals is None else self._totals + values
-        self._steps += 1
+        self._count(names, values, 1)
         return dict(zip(names, values.unbind(), strict=True))
 
+    def _count(self, names: Key, totals: Tensor, steps: int) -> None:
+        self._names = tuple(names)
+        self._totals = totals if self._totals is None else self._totals + totals
+        self._steps += steps
+
+    def hold_steps(self) -> None:
+        """From now on ``step`` leaves what a trace can replay to ``make_held_steps``."""
+        self._held = []
+
+    def make_held_steps(self) -> None:
+        if held := self._held:
+            self._held = []
+            results = [self._update(data).popitem() for data in held]
+            self._count(results[0][0], torch.stack([x for _, x in results]).sum(0), len(held))
+
     def _update_once(self, data: Tensors) -> Tensors:
+        result = self._differentiate(data)
+        self._optimizer.apply()
+        return result
+
+    def _differentiate_once(self, data: Tensors) -> Tensors:
         outputs: dict[Key, Tensor]
         if self._direct:
             outputs = self.loss.forward_tensors(data)  # type: ignore[operator]
@@ -159,13 +169,7 @@ class Learner:
             sum(others, first), self._parameters, allow_unused=True, materialize_grads=True
         )
         with torch.no_grad():
-            gradient = torch.cat([part.reshape(-1) for part in gradients])
-            scalars["grad_norm"] = norm = torch.linalg.vector_norm(gradient)
-            if self.max_grad_norm is not None:
-                gradient *= clip_factor(norm, self.max_grad_norm)
-            change = self._change(gradient, **self._state)
-            for parameter, part in zip(self._parameters, change.split(self._sizes), strict=True):
-                parameter.sub_(part.view_as(parameter))
+            scalars["grad_norm"] = self._optimizer.take(gradients, self.max_grad_norm)
             # One tensor, keyed by its names, is much cheaper to return from a graph than many.
             return {tuple(scalars): torch.stack([value.detach() for value in scalars.values()])}
 
@@ -189,9 +193,7 @@ class Learner:
 
     def state_dict(self) -> dict[str, Tensor]:
         """Return the optimiser's state, flat in the order of the loss's parameters."""
-        return {name: value.clone() for name, value in self._state.items()}
+        return self._optimizer.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Tensor]) -> None:
-        # In place, because a graph holds on to these tensors.
-        for name, value in self._state.items():
-            value.copy_(state_dict[name].view_as(value))
+        self._optimizer.load_state_dict(state_dict)

@@ -2,17 +2,19 @@
 
 import importlib.util
 import math
-import os
-import sys
 
 import torch
 
 from rlkit_plugins.capture import has_compiler
+from rlkit_plugins.cores import usable_cores
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.training.config import OnPolicyConfig, RunConfig
+from rlkit_plugins.training.multi_agent.config import DQNConfig
+from rlkit_plugins.training.process import threads_on_offer
 
 # Compiling takes about as long as it saves over this many updates.
 _UPDATES_TO_REPAY_COMPILING = 20_000
+_ROUNDS_TO_OVERLAP = 30
 _PRODUCTS_FOR_A_THREAD = 2**23  # In one layer of an update.
 _WORTH_OF_A_TRACED_UPDATE = 0.15  # Compiling saves that much less on one that is traced anyway.
 
@@ -23,7 +25,7 @@ def fill_from_machine(config: OnPolicyConfig, updates: float) -> None:
         # Small networks are bound by Python, and more threads only get in each other's way.
         work = config.update_size * max(config.network.hidden or [0]) ** 2
         wanted = math.inf if pixels else max(1, work // _PRODUCTS_FOR_A_THREAD)
-        config.threads = 1 if cuda else int(min(wanted, torch.get_num_threads()))
+        config.threads = 1 if cuda else int(min(wanted, threads_on_offer()))
     if config.acting_threads is None:
         # Idle torch threads spin on the emulator's cores, which only a large network repays.
         large = max(config.network.hidden or [0]) >= 512
@@ -50,6 +52,14 @@ def choose_compile(config: RunConfig, updates: float) -> None:
         )
 
 
+def choose_overlap(config: DQNConfig) -> None:
+    """Settle ``overlap``. It never makes the last round of updates, so a run needs many rounds."""
+    if config.overlap == "auto":
+        rounds = config.batches - config.random_steps // config.batch_size
+        config.overlap = usable_cores() > 1 and rounds >= _ROUNDS_TO_OVERLAP
+    config.overlap = config.overlap and config.device == "cpu"
+
+
 def _can_compile(device: str) -> bool:
     return has_compiler() and (device == "cpu" or importlib.util.find_spec("triton") is not None)
 
@@ -61,16 +71,14 @@ def fit_to_this_machine(config: RunConfig, device: str | None) -> None:
     config.device = choose_device(str(device or (before if before in here else "auto")))
     threads = [name for name in ("threads", "acting_threads") if hasattr(config, name)]
     for name in threads:
-        if (before == "cpu") != (config.device == "cpu") or (getattr(config, name) or 0) > _cores():
+        if (before == "cpu") != (config.device == "cpu") or (
+            getattr(config, name) or 0
+        ) > usable_cores():
             setattr(config, name, None)
     if not _can_compile(config.device):
         config.compile = False
     if isinstance(config, OnPolicyConfig) and not _has_bf16(config.device != "cpu"):
         config.precision = "fp32"
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _has_bf16(cuda: bool) -> bool:

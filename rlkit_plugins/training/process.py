@@ -8,12 +8,21 @@ import numpy as np
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_chosen_threads: dict[int, int] = {}  # The count that the last run set, and the one before it.
+
+
+def threads_on_offer() -> int:
+    """Return torch's thread count, as it was before an earlier run in this process set it."""
+    return _chosen_threads.get(now := torch.get_num_threads(), now)
 
 
 def set_up_process(seed: int, threads: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     torch.manual_seed(seed)
+    offered = threads_on_offer()
+    _chosen_threads.clear()
+    _chosen_threads[threads] = offered
     torch.set_num_threads(threads)
     if platform.libc_ver()[0] == "glibc":
         # By default glibc returns large blocks to the kernel, and every update of a convolutional

@@ -5,7 +5,7 @@ import inspect
 import math
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
@@ -159,10 +159,18 @@ class Run:
             f"To go on, resume it with a larger {'total_steps' if by_steps else 'total_batches'}."
         )
 
-    def batches(self, collector: BaseCollector) -> Iterator[TensorDictBase]:
+    def batches(
+        self,
+        collector: BaseCollector,
+        meanwhile: Callable[[], Callable[[], object]] = lambda: lambda: None,
+    ) -> Iterator[TensorDictBase]:
         """Yield the collector's batches until the run has finished, and shut it down with the run.
 
         A NaN from the env raises, and a signal does not wait for the batch that is under way.
+
+        Args:
+            meanwhile: starts the learning that goes on beside each collection, and returns the
+                call that waits for it.
         """
         self._collector = collector
         self._stack.callback(collector.shutdown)
@@ -170,7 +178,14 @@ class Run:
             collector.set_seed(self._state.env_seed)
         batches = iter(collector)
         while not (self.finished or self._only_report):
-            if (batch := self._stopper.interruptible(next, batches, None)) is None:
+            self._learning = True
+            wait = meanwhile()
+            try:
+                batch = self._stopper.interruptible(next, batches, None)
+            finally:
+                wait()
+                self._learning = False
+            if batch is None:
                 return
             self._check_finite(batch, self.step)
             self._learning = True

@@ -23,6 +23,7 @@ RECIPES: dict[type, str] = {PPOConfig: "ppo", A2CConfig: "a2c", DQNConfig: "mult
 # Where and how a run executes, which is no part of the experiment.
 CIRCUMSTANCES = (
     *("run_dir", "device", "compile", "precision", "threads", "acting_threads", "env.watch"),
+    "overlap",
     *("checkpoint_seconds", "checkpoint_steps", "curves_seconds", "loggers", "wandb_project"),
     *("workers.address", "workers.ray_options", "workers.timeout", "workers.max_failures"),
 )

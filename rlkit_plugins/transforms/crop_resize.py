@@ -44,6 +44,7 @@ class CropResize(PixelTransform):
         self.crop = (top, bottom, left, right)
         self.grayscale = grayscale
         self.channels_first = channels_first
+        self._checked_shape: torch.Size | None = None
 
     def _output_shape(self, index: int, shape: Sequence[int]) -> tuple[int, ...]:
         """Return the shape that ``shape`` becomes, or raise if it does not fit."""
@@ -69,7 +70,10 @@ class CropResize(PixelTransform):
         return (*shape[:-3], 1 if self.grayscale else channels, *self.size)
 
     def _map(self, index: int, value: Tensor) -> Tensor:
-        self._output_shape(index, value.shape)
+        if value.shape[-3:] != self._checked_shape:
+            self._output_shape(index, value.shape)
+            if not torch.compiler.is_compiling():
+                self._checked_shape = value.shape[-3:]
         images = value if self.channels_first else value.movedim(-1, -3)
         return crop_resize(images, self.size, self.crop, self.grayscale)
 

@@ -81,16 +81,18 @@ class RunningMoments(LazyState):
             array = values.numpy()
             samples = add if add is None else array if add is values else np.asarray(add)
             return torch.from_numpy(self.normalize(array, eps, clip, centre=centre, add=samples))
-        state: tuple[Numbers, Numbers, Numbers] = (self.count, self.mean, self.variance)
+        state: list[Numbers] = list(self._buffers.values())  # Attributes take a microsecond each.
         if on_arrays := isinstance(values, np.ndarray):
-            state = (state[0].numpy(), state[1].numpy(), state[2].numpy())
+            state = [buffer.numpy() for buffer in state]
             exact = values.astype(np.float64)
-            samples = exact if add is values else add
+            count, samples = float(state[0]), exact if add is values else add
         else:
-            exact, samples = values.double(), add if add is None else add.detach().double()
+            exact = values.double()
+            count, samples = state[0], add if add is None else add.detach().double()
         if samples is not None:
-            for old, new in zip(state, merge_moments(*state, samples), strict=True):
-                old[...] = new
+            state[0][...], state[1][...], state[2][...] = merge_moments(
+                count, state[1], state[2], samples
+            )
         result = rescale(exact - state[1] if centre else exact, state[2], eps, clip)
         if on_arrays:
             return np.asarray(result, values.dtype if values.dtype.kind == "f" else np.float32)

@@ -18,9 +18,9 @@ def scene(count, height, width, sprites):
 
 def test_windows_with_one_hash_are_not_merged(monkeypatch):
     images, layers = scene(9, 40, 40, 2), layers_of((4, 2), (3, 1))
-    expected, _ = convolve_changes(images, 0, layers)
+    expected = convolve_changes(images, 0, layers)
     monkeypatch.setattr(static_background, "_HASH_BASE", 0)
-    torch.testing.assert_close(convolve_changes(images, 0, layers)[0], expected)
+    torch.testing.assert_close(convolve_changes(images, 0, layers), expected)
 
 
 def layers_of(*shapes):
@@ -44,19 +44,21 @@ def layers_of(*shapes):
 def test_values_and_gradients_equal_dense_convolutions(count, width, first, sprites, seed):
     torch.manual_seed(seed)
     images, layers = scene(count, 61, width, sprites), layers_of(first, (4, 2), (3, 1))
-    result, applied = convolve_changes(images, 87, layers)
-    assert applied >= 2
+    if seed % 2:
+        layers[0].bias.data[1] = layers[1].bias.data[2] = -1e9  # These channels are dead.
+    result = convolve_changes(images, 87, layers)
     expected = images.double() - 87
-    for weight, bias, stride in layers[:applied]:
+    for weight, bias, stride in layers:
         expected = F.conv2d(expected, weight, bias, stride).relu()
     torch.testing.assert_close(result, expected)
-    parameters = [tensor for layer in layers[:applied] for tensor in layer[:2]]
+    parameters = [tensor for layer in layers for tensor in layer[:2]]
     direction = torch.randn_like(expected)
     torch.testing.assert_close(
         *(torch.autograd.grad(x, parameters, direction) for x in (result, expected))
     )
 
 
-@pytest.mark.parametrize(("sprites", "applied"), [(0, 2), (20, 1), (3000, 0)])
-def test_it_stops_where_most_windows_have_changed(sprites, applied):
-    assert convolve_changes(scene(9, 40, 40, sprites), 0, layers_of((4, 4), (6, 1)))[1] == applied
+@pytest.mark.parametrize(("sprites", "applied"), [(0, True), (20, True), (3000, False)])
+def test_it_declines_where_most_windows_have_changed(sprites, applied):
+    result = convolve_changes(scene(9, 40, 40, sprites), 0, layers_of((4, 4), (6, 1)))
+    assert (result is not None) == applied

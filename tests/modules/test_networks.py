@@ -74,3 +74,21 @@ def test_real_frames_give_the_same_features_in_one_batch_singly_and_under_vmap(b
         torch.testing.assert_close(
             torch.vmap(network)(frames.unflatten(0, (2, 24))).flatten(0, 1), expected
         )
+
+
+@pytest.mark.parametrize("count", [1, 5, 48])
+def test_leaving_out_dead_units_keeps_the_dense_values_and_gradients(count):
+    env = make_env("ALE/Pong-v5", grayscale=True, size=(84, 84))
+    frames = env.rollout(48)["pixels"][0, -count:].movedim(-1, 1)
+    network = ConvTrunk((1, 84, 84), hidden=(512, 512))
+    expected = frames / 255
+    for layer in network.convolutions:
+        expected = layer(expected).relu()
+    assert 0.1 < (expected.amax(0) == 0).float().mean() < 0.9
+    expected = network.mlp(expected.permute(0, 2, 3, 1).flatten(1))
+    result, direction = network(frames), torch.randn(count, 512)
+    torch.testing.assert_close(result, expected)
+    gradients = [
+        torch.autograd.grad(x, [*network.parameters()], direction) for x in (result, expected)
+    ]
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)

@@ -266,3 +266,12 @@ def test_a_mistake_is_named_before_anything_is_written(dqn, tmp_path, argument, 
 def test_ppo_points_a_vmas_scenario_to_this_recipe(rlkit):
     with pytest.raises(SystemExit, match="rlkit multi-agent-dqn"):
         rlkit("env.id=vmas/simple_tag")
+
+
+def test_learning_while_collecting_repeats_and_is_chosen_only_for_many_rounds(dqn, monkeypatch):
+    monkeypatch.setattr("rlkit_plugins.training.machine.usable_cores", lambda: 2)
+    long = [*TINY, "total_steps=1600", "eval.every=0"]
+    first, second = (dqn(*long, run_dir=name) for name in ("first", "second"))
+    assert config(first)["overlap"] and not config(dqn(*TINY))["overlap"]
+    assert column(first, "loss/agent") == column(second, "loss/agent")
+    assert len(set(column(first, "loss/agent"))) > 30

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
+from rlkit_plugins.training import PPOConfig, prepare
 from rlkit_plugins.training import run as run_module
 from tests.recipes.folders import COUNTING, TINY, column, stored, summary
 
@@ -132,3 +134,11 @@ def test_a_run_folder_of_format_1_opens_and_its_config_runs_again(rlkit):
     np.testing.assert_equal(stored(run, "model"), stored(old, "model"))
     count = "transforms.0.moments.0.count"
     assert stored(run, "transforms")[count] == 2 * stored(old, "transforms")[count]
+
+
+def test_an_earlier_runs_single_thread_does_not_hold_back_a_later_run():
+    torch.set_num_threads(3)
+    for id, threads in [("CartPole-v1", 1), ("ALE/Pong-v5", 3)]:
+        settings = PPOConfig(device="cpu")
+        settings.env.id = id
+        assert prepare(settings).threads == threads

@@ -126,8 +126,10 @@ def test_a_trace_gives_the_eager_bits_and_misses_no_python_value(monkeypatch, fo
     model, batch = off_policy_batch()
     if foreign:
         model.trunk[1] = Scaled()
-    models, counted, update = (model, copy.deepcopy(model)), [], Learner._update_once
-    monkeypatch.setattr(Learner, "_update_once", lambda *x: counted.append(x[0]) or update(*x))
+    models, counted, update = (model, copy.deepcopy(model)), [], Learner._differentiate_once
+    monkeypatch.setattr(
+        Learner, "_differentiate_once", lambda *x: counted.append(x[0]) or update(*x)
+    )
     learners = [learner_for(models[0]), learner_for(models[1], trace=True)]
     for step in range(16):
         for learner in learners:

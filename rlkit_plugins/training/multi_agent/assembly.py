@@ -11,7 +11,7 @@ from rlkit_plugins.errors import UsageError
 from rlkit_plugins.keys import as_path
 from rlkit_plugins.modules import GroupQ, MultiAgentQ
 from rlkit_plugins.seeding import derive_seeds
-from rlkit_plugins.training.machine import choose_compile
+from rlkit_plugins.training.machine import choose_compile, choose_overlap
 from rlkit_plugins.training.memory import bytes_of, check_fits
 from rlkit_plugins.training.multi_agent.config import DQNConfig
 from rlkit_plugins.transforms import FrameStack, ScaleReward
@@ -48,6 +48,7 @@ def fill_multi_agent(config: DQNConfig, training: bool) -> None:
         raise UsageError("The groups' random_share must add up to at most 1.")
     if config.threads is None:
         config.threads = 1
+    choose_overlap(config)
     choose_compile(config, config.batches * min(own.updates for own in groups))
     if training:
         _check_memory(config, probe)

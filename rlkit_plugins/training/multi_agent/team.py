@@ -47,7 +47,7 @@ class Team:
             self.loss,
             config.lr,
             max_grad_norm=config.max_grad_norm,
-            compile=bool(config.compile),
+            compile=bool(config.compile and not config.overlap),  # Only a trace overlaps.
             cuda_graph=True,
             trace=True,
         )

@@ -15,6 +15,7 @@ total_steps: 300_000
 seed: 123
 checkpoint_steps: 10_000
 rollout_length: 1
+overlap: false
 random_steps: 1000
 gamma: 0.9
 hidden: [50, 50]

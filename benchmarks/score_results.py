@@ -1,0 +1,71 @@
+"""Keeps the latest runs of each task, and writes the table and chart that the docs show."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from statistics import median
+
+from benchmarks.scores import TASKS, Outcome
+
+HEADER = "| task | command | seeds | steps | scores | aim | seconds |\n" + "|---" * 7 + "|"
+_PAGE = """# Scores
+
+`python -m benchmarks TASK --write docs` trains a task and rewrites this page.
+[Benchmarks](benchmarks.md#time-to-a-score) gives the method. Runs marked \\* shared the machine.
+
+![Pong's score against time](scores.png)
+"""
+_CHARTED = {"pong": "ours", "pong-sb3": "SB3"}
+
+
+def table_line(name: str, runs: list[Outcome]) -> str:
+    task = TASKS[name]
+    command = task.command.replace("sb3", "python -m benchmarks.sb3_scores")
+    cells = [
+        *(f"`{name}`", f"`{command}`", ", ".join(str(run.seed) for run in runs)),
+        "; ".join(dict.fromkeys(f"{run.steps:,}" for run in runs)),
+        "; ".join(f"{run.score:,.1f}{run.remark}" for run in runs),
+        "" if task.aim is None else f"{task.aim:,}",
+        f"{median(run.seconds for run in runs):,.1f}" + "\\*" * (not all(x.alone for x in runs)),
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def write(folder: Path, machine: str, name: str, runs: list[Outcome]) -> None:
+    """Replace the runs of one task among the machine's in ``folder``."""
+    store = folder / "scores.json"
+    saved = json.loads(store.read_text("utf-8")) if store.exists() else {}
+    unneeded = {} if name in _CHARTED else {"curve": []}
+    own = saved.get(machine, {}) | {name: [asdict(run) | unneeded for run in runs]}
+    saved[machine] = {task: own[task] for task in TASKS if task in own}
+    folder.mkdir(parents=True, exist_ok=True)
+    store.write_text(json.dumps(saved) + "\n", "utf-8")
+    tables = {
+        title: {task: [Outcome(**run) for run in runs] for task, runs in tasks.items()}
+        for title, tasks in saved.items()
+    }
+    sections = [
+        "\n".join([f"## {title}\n", HEADER, *map(table_line, tasks, tasks.values()), ""])
+        for title, tasks in tables.items()
+    ]
+    (folder / "scores.md").write_text("\n".join([_PAGE, *sections]), "utf-8")
+    _chart(tables, folder / "scores.png")
+
+
+def _chart(tables: dict[str, dict[str, list[Outcome]]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 3.5 * len(tables)), layout="constrained")
+    panels = figure.subplots(len(tables), squeeze=False)[:, 0]
+    for axes, (machine, tasks) in zip(panels, tables.items(), strict=True):
+        for index, (name, label) in enumerate(_CHARTED.items()):
+            for number, run in enumerate(x for x in tasks.get(name, ()) if x.curve):
+                seconds, scores = zip(*run.curve, strict=True)
+                minutes = [x / 60 for x in seconds]
+                axes.plot(minutes, scores, f"C{index}", label=None if number else label)
+        axes.set(xlabel="minutes since the process began", ylabel="Pong's score in training")
+        axes.set_title(machine, fontsize="medium")
+        axes.grid(alpha=0.3)
+        if axes.lines:
+            axes.legend()
+    figure.savefig(path, dpi=80)
