@@ -12,7 +12,7 @@ from benchmarks.results import hardware
 from benchmarks.scores import TASKS, Outcome, train
 
 # LeanRL's published HalfCheetah rate is for the work of wide-1-env.
-_GOALS = ("ppo-pong", "wide-1-env", "step-tag")
+_GOALS = ("step-tag", "wide-1-env", "ppo-pong")
 _SHARE_FOR_GOALS = 0.45
 
 
@@ -49,9 +49,8 @@ def main() -> None:
 
     options = ["--device", arguments.device, "--repeats", "1", "--write", str(arguments.write)]
     options += ["--batches", "2"] if arguments.steps else []
-    passed = {
-        "goals": _passes(["benchmarks", *_GOALS, *options], began + _SHARE_FOR_GOALS * seconds)
-    }
+    deadline = began + _SHARE_FOR_GOALS * seconds
+    passed = {row: _passes(["benchmarks", row, *options], deadline) for row in _GOALS}
 
     # Nothing is timed from here on, so all of it runs at once.
     deadline, names = began + seconds, [name for name, task in TASKS.items() if task.tuned]

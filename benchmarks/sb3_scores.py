@@ -5,6 +5,7 @@ Usage: python -m benchmarks.sb3_scores cartpole|pong seed=N device=NAME run_dir=
 
 import csv
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -32,12 +33,12 @@ class _Curve(BaseCallback):
     def __init__(self) -> None:
         super().__init__()
         self.rows: list[tuple[int, float, float]] = []
-        self._began = time.perf_counter()
+        self.began = time.time()
 
     def _on_step(self) -> bool:
         for info in self.locals["infos"]:
             if "episode" in info:
-                seconds = time.perf_counter() - self._began
+                seconds = time.time() - self.began
                 self.rows.append((self.num_timesteps, seconds, info["episode"]["r"]))
         return True
 
@@ -91,6 +92,8 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "metrics.csv", "w", newline="") as file:
         csv.writer(file).writerows([("step", "seconds", "episode_return"), *curve.rows])
+    # Like ours, the file bears the time of its last row.
+    os.utime(file.name, (curve.began + curve.rows[-1][1],) * 2)
     score, _ = evaluate_policy(model, judge, _EPISODES, deterministic=task != "pong")
     judge.close()
     summary = {"steps": model.num_timesteps, "eval_return": float(score)}

@@ -21,9 +21,10 @@ _CHARTED = {"pong": "ours", "pong-sb3": "SB3"}
 def table_line(name: str, runs: list[Outcome]) -> str:
     task = TASKS[name]
     command = task.command.replace("sb3", "python -m benchmarks.sb3_scores")
+    steps = [f"{run.steps:,}" for run in runs]
     cells = [
         *(f"`{name}`", f"`{command}`", ", ".join(str(run.seed) for run in runs)),
-        "; ".join(dict.fromkeys(f"{run.steps:,}" for run in runs)),
+        "; ".join(steps if len(set(steps)) > 1 else steps[:1]),
         "; ".join(f"{run.score:,.1f}{run.remark}" for run in runs),
         "" if task.aim is None else f"{task.aim:,}",
         f"{median(run.seconds for run in runs):,.1f}" + "\\*" * (not all(x.alone for x in runs)),

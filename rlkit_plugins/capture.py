@@ -65,11 +65,12 @@ class Traces:
         self._traces: dict[Hashable, Trace] = {}
 
     def _kind(self, data: Tensors) -> Hashable:
-        return self._settings(), *((key, x.shape, x.stride(), x.dtype) for key, x in data.items())
+        return self._settings(), *((key, x.shape, x.dtype) for key, x in data.items())
 
-    def replays(self, data: Tensors) -> bool:
-        """Whether a call would run none of ``function``'s Python."""
-        return (trace := self._traces.get(self._kind(data))) is not None and trace.is_ready
+    def finished(self, data: Tensors) -> Trace | None:
+        """Return the trace for ``data``, if calling it would run none of ``function``'s Python."""
+        trace = self._traces.get(self._kind(data))
+        return trace if trace is not None and trace.is_ready else None
 
     def __call__(self, data: Tensors) -> Tensors:
         if (trace := self._traces.get(kind := self._kind(data))) is None:

@@ -39,7 +39,8 @@ class Trace:
         self._keys: list[Key] = []
 
     def __call__(self, data: Tensors) -> Tensors:
-        return self._call(data)
+        # A reshape is recorded as a view, which other strides might not allow.
+        return self._call({key: value.contiguous() for key, value in data.items()})
 
     @property
     def is_ready(self) -> bool:

@@ -21,3 +21,8 @@ def test_a_large_tanh_is_within_its_stated_error():
     for _ in range(4):
         y = trace({"x": x})["y"]
     assert 0 < (y - x.double().tanh()).abs().max() < 2e-7 and not y.equal(x.tanh())
+
+
+def test_an_input_may_have_any_strides():
+    trace, x = Trace(lambda data: {"y": data["x"].reshape(-1)}), torch.arange(12).view(4, 3)
+    assert [trace({"x": x[::2]})["y"].tolist() for _ in range(5)] == [[0, 1, 2, 6, 7, 8]] * 5

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeGuard, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -151,7 +151,7 @@ class ConvTrunk(nn.Module):
                     )
                 else:
                     features = layer(features)
-        return features.float().contiguous().view(*pixels.shape[:-3], -1)
+        return features.float().contiguous().view(*pixels.shape[:-3], features.shape[-1])
 
     def _layers(self) -> list[Convolution]:
         layers = []
@@ -184,8 +184,13 @@ class JoinedTrunk(nn.Module):
         return self.mlp(torch.cat([branch(value) for branch, value in pairs], -1))
 
 
-def _is_wide(layer: nn.Module) -> TypeGuard[nn.Linear]:
-    return type(layer) is nn.Linear and layer.weight.numel() >= _WIDE_LAYER
+def _is_wide(layer: Any) -> TypeGuard[nn.Linear]:
+    plain = type(layer) is nn.Linear and layer.bias is not None
+    return (
+        plain
+        and layer.in_features * layer.out_features >= _WIDE_LAYER
+        and not torchrl_private.has_hooks(layer)
+    )
 
 
 def _may_look_at(images: Tensor) -> bool:

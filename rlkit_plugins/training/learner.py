@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor, nn
 
-from rlkit_plugins.capture import Traces, capture
+from rlkit_plugins.capture import TensorFunction, Traces, capture
 from rlkit_plugins.errors import NotFiniteError, UsageError
 from rlkit_plugins.keys import Key, as_path
 from rlkit_plugins.tensor_level import Tensors, leaves, offers, upload
@@ -67,11 +68,11 @@ class Learner:
             trace_while=self._settings if trace and self._direct and is_traceable(loss) else None,
         )
         graph = cuda_graph and self._direct and self.device.type == "cuda"
-        self._update = capture(self._update_once, cuda_graph=graph)
+        self._update = capture(partial(self._update_with, self._differentiate), cuda_graph=graph)
         self._names: tuple[str, ...] = ()
         self._totals: Tensor | None = None
         self._steps = 0
-        self._held: list[Tensors] | None = None
+        self._held: list[tuple[TensorFunction, Tensors]] | None = None
 
     def _settings(self) -> tuple[Any, ...]:
         values = (x for x in vars(self.loss).values() if isinstance(x, int | float | str | None))
@@ -124,8 +125,9 @@ class Learner:
         data = minibatch if isinstance(minibatch, dict) else self._read(minibatch)
         if self._held is not None:
             # Only a trace runs without Python's lock, and making one patches torch in every thread.
-            if isinstance(self._differentiate, Traces) and self._differentiate.replays(data):
-                self._held.append(data)
+            traces = self._differentiate
+            if isinstance(traces, Traces) and (trace := traces.finished(data)):
+                self._held.append((trace, data))
                 return {}
             self.make_held_steps()
         ((names, values),) = self._update(data).items()
@@ -138,17 +140,20 @@ class Learner:
         self._steps += steps
 
     def hold_steps(self) -> None:
-        """From now on ``step`` leaves what a trace can replay to ``make_held_steps``."""
+        """From now on ``step`` leaves what a trace can replay to ``make_held_steps``.
+
+        Such a step reads its minibatch and the learning rate only then.
+        """
         self._held = []
 
     def make_held_steps(self) -> None:
         if held := self._held:
             self._held = []
-            results = [self._update(data).popitem() for data in held]
+            results = [self._update_with(*step).popitem() for step in held]
             self._count(results[0][0], torch.stack([x for _, x in results]).sum(0), len(held))
 
-    def _update_once(self, data: Tensors) -> Tensors:
-        result = self._differentiate(data)
+    def _update_with(self, differentiate: TensorFunction, data: Tensors) -> Tensors:
+        result = differentiate(data)
         self._optimizer.apply()
         return result
 

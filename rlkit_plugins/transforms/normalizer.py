@@ -92,7 +92,7 @@ class Normalizer(KeyedTransform):
 
     def _count_and_map(self, index: int, value: Tensor, samples: Tensor) -> Tensor:
         moments = self._moments[index]
-        if samples.shape[1:] != (mean := moments.mean).shape or not mean.numel():
+        if not moments.has_shape or samples.shape[1:] != moments.mean.shape:
             moments.allocate(samples.shape[1:], torch.as_tensor(samples).device)
             if samples.shape[1:] != moments.mean.shape:
                 raise self._wrong_shape(index, samples)

@@ -81,7 +81,7 @@ class RunningMoments(LazyState):
             array = values.numpy()
             samples = add if add is None else array if add is values else np.asarray(add)
             return torch.from_numpy(self.normalize(array, eps, clip, centre=centre, add=samples))
-        state: list[Numbers] = list(self._buffers.values())  # Attributes take a microsecond each.
+        state: list[Numbers] = [self.count, self.mean, self.variance]
         if on_arrays := isinstance(values, np.ndarray):
             state = [buffer.numpy() for buffer in state]
             exact = values.astype(np.float64)

@@ -92,3 +92,10 @@ def test_leaving_out_dead_units_keeps_the_dense_values_and_gradients(count):
         torch.autograd.grad(x, [*network.parameters()], direction) for x in (result, expected)
     ]
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
+def test_a_wide_layers_hook_runs_and_an_empty_batch_gives_no_rows():
+    network, pixels = ConvTrunk((1, 84, 84)), torch.zeros(2, 1, 84, 84, dtype=torch.uint8)
+    assert network(pixels[:0]).shape == (0, 512)
+    network.mlp[0].register_forward_hook(lambda *x: torch.ones_like(x[-1]))
+    assert network(pixels).eq(1).all()

@@ -1,4 +1,5 @@
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from torchrl.envs import VmasEnv
 from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.training import DQNConfig, Team, build_multi_agent_env, build_q_model, prepare
 from rlkit_plugins.training.checkpoints import load_checkpoint
+from rlkit_plugins.training.saved_config import read_saved, to_config
 from tests.recipes.folders import column, config, stored, summary
 
 TINY = [
@@ -275,3 +277,7 @@ def test_learning_while_collecting_repeats_and_is_chosen_only_for_many_rounds(dq
     assert config(first)["overlap"] and not config(dqn(*TINY))["overlap"]
     assert column(first, "loss/agent") == column(second, "loss/agent")
     assert len(set(column(first, "loss/agent"))) > 30
+
+
+def test_a_run_from_before_overlap_goes_on_without_it():
+    assert to_config(read_saved(Path(__file__).parents[1] / "stored/format1_dqn")).overlap is False

@@ -45,3 +45,20 @@ def test_steps_and_saved_moments_equal_torchs_in_any_memory_layout(kind, dtype):
     name = "exp_avg_sq" if kind == "adam" else "square_avg"
     squares = torch.cat([stock.state[x][name].flatten() for x in theirs])
     torch.testing.assert_close(state["square"], squares, atol=1e-6, rtol=1e-5)
+
+
+def test_mixed_dtypes_and_a_layout_that_changes_later_get_torchs_steps():
+    ours = [*parameters_in_every_layout(torch.float32), *parameters_in_every_layout(torch.float64)]
+    ours.append(torch.nn.Parameter(torch.randn(2)))
+    theirs = copy.deepcopy(ours)
+    optimizer, stock = Optimizer(ours, 0.1, "adam", (0.8, 0.9), 0, 1e-3), STOCK["adam"](theirs)
+    for _ in range(3):
+        ours[0].data, ours[1].data = ours[0].data.T.contiguous().T, ours[1].data.contiguous()
+        for parameter in theirs:
+            parameter.grad = torch.randn_like(parameter)
+        optimizer.take([x.grad for x in theirs], 1.0)
+        optimizer.apply()
+        optimizer.load_state_dict(optimizer.state_dict())
+        torch.nn.utils.clip_grad_norm_(theirs, 1.0)
+        stock.step()
+    torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=1e-5)

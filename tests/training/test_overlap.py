@@ -14,9 +14,9 @@ def assert_equal(model, expected):
 
 
 def test_held_steps_run_in_another_thread_one_round_after_the_acting_copy(monkeypatch):
-    threads, update = set(), Learner._update_once
+    threads, update = set(), Learner._update_with
     monkeypatch.setattr(
-        Learner, "_update_once", lambda *x: threads.add(threading.get_ident()) or update(*x)
+        Learner, "_update_with", lambda *x: threads.add(threading.get_ident()) or update(*x)
     )
     model, batch = off_policy_batch()
     plain = copy.deepcopy(model)

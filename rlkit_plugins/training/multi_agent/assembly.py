@@ -49,7 +49,9 @@ def fill_multi_agent(config: DQNConfig, training: bool) -> None:
     if config.threads is None:
         config.threads = 1
     choose_overlap(config)
-    choose_compile(config, config.batches * min(own.updates for own in groups))
+    # Beside overlapped updates only the physics compiles, and a step of it gains about as much.
+    calls = config.rollout_length if config.overlap else min(own.updates for own in groups)
+    choose_compile(config, config.batches * calls)
     if training:
         _check_memory(config, probe)
         for group, names in probe.group_map.items():
