@@ -131,12 +131,12 @@ def test_gaussian_policies_and_inverse_transforms_equal_stock(shared, view):
     [
         (lambda: nn.Sequential(nn.Linear(3, 16), nn.ReLU(), nn.Identity()), True),
         (lambda: MLP(3, 16, num_cells=[8, 8]), True),
-        (lambda: MLP(3, 16, num_cells=[512, 512]), False),
+        (lambda: MLP(3, 16, num_cells=[512, 512]), True),
         (lambda: nn.Sequential(nn.Linear(3, 16), nn.GELU()), False),
         (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(3, 16)), False),
     ],
 )
-def test_small_known_networks_act_in_numpy_the_rest_in_torch_and_both_equal_stock(
+def test_known_networks_act_on_arrays_the_rest_in_torch_and_both_equal_stock(
     action_space, trunk, on_arrays
 ):
     make = lambda: counting_env(action_space=action_space)  # noqa: E731
