@@ -80,6 +80,7 @@ def _chart(tables: dict[str, list[Line]], path: Path) -> None:
     from matplotlib.figure import Figure
 
     shown = {name: [x for x in table if x.unit == "steps/s"] for name, table in tables.items()}
+    shown = {name: lines for name, lines in shown.items() if lines} or shown
     heights = [len(lines) + 4 for lines in shown.values()]
     figure = Figure(figsize=(9, 0.24 * sum(heights)), layout="constrained")
     panels = figure.subplots(len(shown), squeeze=False, height_ratios=heights)[:, 0]
