@@ -1,5 +1,6 @@
 """Episode returns and lengths, from batches that cut episodes anywhere."""
 
+import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -53,7 +54,7 @@ class Scorekeeper:
 
     def __init__(self, groups: Sequence[str] = ()) -> None:
         self._groups = groups
-        self._scores, self._lengths = np.zeros((1, 1)), np.zeros(1, np.int64)
+        self._under_way = np.zeros((1, 1, 1))  # Each env's length so far, and its scores.
         self._unread: list[list[Tensor]] = []
         self._counted: list[Episode] = []
 
@@ -83,17 +84,19 @@ class Scorekeeper:
         done, *rewards = (x.numpy(force=True).reshape(*shape, -1) for x in joined)
         reported = len(rewards) > max(1, len(self._groups))
         successes = rewards.pop()[..., 0] if reported else np.full(shape, np.nan)
-        means = np.stack([reward.mean(-1, np.float64) for reward in rewards], -1)
-        totals = self._scores[:, None] + means.cumsum(1)
-        counted, start = np.zeros_like(totals[:, 0]), np.zeros(shape[0], np.int64) - self._lengths
-        ends = np.argwhere(done.reshape(shape).T).tolist()
-        for time, env in ends:
-            scores, length = (totals[env, time] - counted[env]).tolist(), time + 1 - start[env]
-            success = _known(successes[env, time])
-            episodes.append(Episode(env, scores[0], int(length), success, tuple(scores)))
-            counted[env], start[env] = totals[env, time], time + 1
-        self._scores, self._lengths = totals[:, -1] - counted, shape[1] - start
-        return episodes
+        done = done.reshape(shape)
+        gains = np.stack([np.ones(shape), *(x.mean(-1, np.float64) for x in rewards)], -1)
+        # Both have a place before each step, and one after the last.
+        totals = np.pad(self._under_way + gains.cumsum(1), [(0, 0), (1, 0), (0, 0)])
+        starts = np.maximum.accumulate(np.pad(done, [(0, 0), (1, 0)]) * range(shape[1] + 1), 1)
+        self._under_way = (totals[:, -1] - totals[range(shape[0]), starts[:, -1]])[:, None]
+        times, envs = done.T.nonzero()
+        sums = totals[envs, times + 1] - totals[envs, starts[envs, times]]
+        ends = zip(envs.tolist(), sums.tolist(), successes[envs, times].tolist(), strict=True)
+        return episodes + [
+            Episode(env, scores[0], int(length), _known(success), tuple(scores))
+            for env, (length, *scores), success in ends
+        ]
 
 
 def _counted_by_the_collector(batch: TensorDictBase) -> list[Episode]:
@@ -119,4 +122,4 @@ def _reported_success(outcome: TensorDictBase) -> list[Tensor]:
 
 
 def _known(success: float) -> float | None:
-    return None if np.isnan(success) else float(success)
+    return None if math.isnan(success) else float(success)

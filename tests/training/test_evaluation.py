@@ -3,6 +3,7 @@ import random
 import numpy as np
 import pytest
 import torch
+from tensordict import TensorDict
 
 from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.envs import make_env
@@ -19,6 +20,26 @@ def test_a_three_step_episode_logs_three_however_batches_cut_it_and_rewards_are_
     collector = RolloutCollector(env, frames_per_batch=2 * steps, total_frames=24)
     episodes = [episode[:3] for batch in collector for episode in scorekeeper.update(batch)]
     assert episodes == [(0, 3, 3), (1, 5, 5), (0, 3, 3), (0, 3, 3), (1, 5, 5), (0, 3, 3)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_episodes_equal_those_of_a_step_by_step_count(seed):
+    draw, scorekeeper = np.random.default_rng(seed), Scorekeeper(["a", "b"])
+    envs, chance = int(draw.integers(1, 5)), draw.choice([0.05, 0.5, 1])
+    found, expected, under_way = [], [], np.zeros((envs, 3))
+    for steps in draw.integers(1, 9, 12).tolist():
+        done = draw.random((envs, steps, 1)) < chance
+        rewards = draw.integers(-9, 9, (2, envs, steps, 2, 1)).astype(np.float32)
+        outcome = {"done": done, "a": {"reward": rewards[0]}, "b": {"reward": rewards[1]}}
+        scorekeeper.add(TensorDict({"next": outcome}, [envs, steps]))
+        found += scorekeeper.take_ended() if steps % 2 else []
+        for time, env in np.ndindex(steps, envs):
+            under_way[env] += [1, *rewards[:, env, time].mean((1, 2))]
+            if done[env, time]:
+                length, first, second = under_way[env]
+                expected.append((env, first, length, None, (first, second)))
+                under_way[env] = 0
+    assert found + scorekeeper.take_ended() == expected
 
 
 def test_every_env_gives_the_same_number_of_episodes():
