@@ -1,7 +1,6 @@
 """Turns the choices that depend on the machine into values."""
 
 import importlib.util
-import math
 
 import torch
 
@@ -15,21 +14,26 @@ from rlkit_plugins.training.process import threads_on_offer
 # Compiling takes about as long as it saves over this many updates.
 _UPDATES_TO_REPAY_COMPILING = 20_000
 _ROUNDS_TO_OVERLAP = 30
-_PRODUCTS_FOR_A_THREAD = 2**23  # In one layer of an update.
+_PRODUCTS_FOR_A_THREAD = 2**23  # In one layer, for one update or step.
 _WORTH_OF_A_TRACED_UPDATE = 0.15  # Compiling saves that much less on one that is traced anyway.
 
 
 def fill_from_machine(config: OnPolicyConfig, updates: float) -> None:
     cuda, pixels = config.device != "cpu", bool(config.env.images)
-    if config.threads is None:
+    width = max(config.network.hidden or [0])
+
+    def threads_for(rows: int, most: int) -> int:
         # Small networks are bound by Python, and more threads only get in each other's way.
-        work = config.update_size * max(config.network.hidden or [0]) ** 2
-        wanted = math.inf if pixels else max(1, work // _PRODUCTS_FOR_A_THREAD)
-        config.threads = 1 if cuda else int(min(wanted, threads_on_offer()))
+        return min(most, max(1, rows * width**2 // _PRODUCTS_FOR_A_THREAD))
+
+    if config.threads is None:
+        most = 1 if cuda else threads_on_offer()
+        config.threads = most if pixels else threads_for(config.update_size, most)
     if config.acting_threads is None:
-        # Idle torch threads spin on the emulator's cores, which only a large network repays.
-        large = max(config.network.hidden or [0]) >= 512
-        config.acting_threads = config.threads if large else 1
+        # Idle torch threads spin on the simulator's cores, which only a large step repays.
+        most = config.threads
+        large = pixels and width >= 512
+        config.acting_threads = most if large else threads_for(config.env.num_envs, most)
     if config.precision == "auto":
         config.precision = "bf16" if pixels and _has_bf16(cuda) else "fp32"
     elif config.precision == "bf16" and not pixels:

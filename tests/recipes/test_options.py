@@ -142,3 +142,13 @@ def test_an_earlier_runs_single_thread_does_not_hold_back_a_later_run():
         settings = PPOConfig(device="cpu")
         settings.env.id = id
         assert prepare(settings).threads == threads
+
+
+@pytest.mark.parametrize(("envs", "expected"), [(8, 1), (64, 2), (256, 3)])
+def test_a_wide_network_acts_on_more_threads_only_for_many_envs(envs, expected):
+    torch.set_num_threads(3)
+    settings = PPOConfig(device="cpu")
+    settings.env.id, settings.env.num_envs = "CartPole-v1", envs
+    settings.network.hidden = [512, 512]
+    prepared = prepare(settings)
+    assert (prepared.threads, prepared.acting_threads) == (3, expected)
