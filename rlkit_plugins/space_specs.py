@@ -7,8 +7,8 @@ import torch
 from gymnasium import Space, spaces
 from torchrl.data import Binary, Bounded, Categorical, MultiCategorical, TensorSpec, Unbounded
 
+from rlkit_plugins.keys import Key
 from rlkit_plugins.spaces import ObservationCodec, array_dtype
-from rlkit_plugins.tensor_level import Key
 
 
 def to_spec(space: Space) -> TensorSpec:

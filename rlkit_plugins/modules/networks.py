@@ -133,25 +133,29 @@ class ConvTrunk(nn.Module):
         self.out_features = self.mlp.out_features
 
     def forward(self, pixels: Tensor) -> Tensor:
-        images, layers = pixels.reshape(-1, *pixels.shape[-3:]), self._layers()
+        images = pixels.reshape(-1, *pixels.shape[-3:])
+        may_look = bool(self.convolutions) and _may_look_at(images)
         with torch.autocast(pixels.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
-            features, may_look = None, _may_look_at(images)
-            if layers and may_look and len(images) >= _FEWEST_IMAGES_TO_SHARE:
-                features = convolve_changes(images, self.offset, layers)
-            if features is None:
-                features = self._dense_input(images)
-                for weight, bias, stride in layers:
-                    features = F.conv2d(features, weight, bias, stride).relu_()
             # Flattening in memory order needs no copy.
-            features = features.permute(0, 2, 3, 1).flatten(1)
+            features = self._convolve(images, may_look).permute(0, 2, 3, 1).flatten(1)
             for layer in self.mlp:
-                if layers and may_look and _is_wide(layer):
+                if may_look and _is_wide(layer):
                     features = torch.addmm(
                         layer.bias, *without_dead_units(features, layer.weight.T)
                     )
                 else:
                     features = layer(features)
         return features.float().contiguous().view(*pixels.shape[:-3], features.shape[-1])
+
+    def _convolve(self, images: Tensor, may_look: bool) -> Tensor:
+        layers = self._layers()
+        may_share = may_look and len(images) >= _FEWEST_IMAGES_TO_SHARE
+        if may_share and (shared := convolve_changes(images, self.offset, layers)) is not None:
+            return shared
+        features = self._dense_input(images)
+        for weight, bias, stride in layers:
+            features = F.conv2d(features, weight, bias, stride).relu_()
+        return features
 
     def _layers(self) -> list[Convolution]:
         layers = []

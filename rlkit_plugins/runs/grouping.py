@@ -53,7 +53,9 @@ def group_runs(paths: Sequence[str | Path]) -> dict[str, list[Record]]:
     groups: list[list[Record]] = []
     for record in map(_read, found.values()):
         same = next((group for group in groups if group[0].options == record.options), None)
-        groups.append([record]) if same is None else same.append(record)
+        if same is None:
+            groups.append(same := [])
+        same.append(record)
     labels = [_label(group, groups) for group in groups]
     return {
         label if labels.count(label) == 1 else f"{label} like {group[0].path}": group

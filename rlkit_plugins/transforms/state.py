@@ -81,19 +81,18 @@ class RunningMoments(LazyState):
             array = values.numpy()
             samples = add if add is None else array if add is values else np.asarray(add)
             return torch.from_numpy(self.normalize(array, eps, clip, centre=centre, add=samples))
-        state: list[Numbers] = [self.count, self.mean, self.variance]
+        state: tuple[Numbers, ...] = (self.count, self.mean, self.variance)
         if on_arrays := isinstance(values, np.ndarray):
-            state = [buffer.numpy() for buffer in state]
+            count, mean, variance = (buffer.numpy() for buffer in state)
             exact = values.astype(np.float64)
-            count, samples = float(state[0]), exact if add is values else add
+            seen, samples = float(count), exact if add is values else add
         else:
+            count, mean, variance = state
             exact = values.double()
-            count, samples = state[0], add if add is None else add.detach().double()
+            seen, samples = count, add if add is None else add.detach().double()
         if samples is not None:
-            state[0][...], state[1][...], state[2][...] = merge_moments(
-                count, state[1], state[2], samples
-            )
-        result = rescale(exact - state[1] if centre else exact, state[2], eps, clip)
+            count[...], mean[...], variance[...] = merge_moments(seen, mean, variance, samples)
+        result = rescale(exact - mean if centre else exact, variance, eps, clip)
         if on_arrays:
             return np.asarray(result, values.dtype if values.dtype.kind == "f" else np.float32)
         return result.to(float_dtype(values.dtype))
