@@ -62,11 +62,11 @@ def table_lines(name: str, row: Row, results: dict[str, list[Measurement]]) -> I
 
 
 def part_lines(name: str, device: str, repeats: int, seconds: float = 0.15) -> Iterator[Line]:
-    from benchmarks.contests import microseconds
+    from benchmarks.contests import median_times
 
     for contest in pkgutil.resolve_name(f"benchmarks.{PART_ROWS[name]}")(device):
-        (_, ours), *peers = microseconds(contest, device, repeats, seconds).items()
-        yield Line(name, contest.name, "µs", ours, dict(peers))
+        (_, ours), *peers = median_times(contest, device, repeats, seconds).items()
+        yield Line(name, contest.name, contest.unit, ours, dict(peers))
 
 
 def _lines(name: str, arguments: argparse.Namespace) -> Iterator[Line]:

@@ -1,23 +1,26 @@
 """Keeps the latest result of each row, and writes the table and chart that the docs show."""
 
-import json
 import os
 import platform
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
+
+from benchmarks.pages import Page
 
 HEADER = (
     "| row | work | ours | ratio to each peer, with the peer's figure | limit | first batch "
     "| peak memory |\n" + "|---" * 7 + "|"
 )
-_PAGE = """# Results
+_PREFACE = """# Results
 
 `python -m benchmarks ROW --write docs` measures a row and rewrites this page.
 [Benchmarks](benchmarks.md) gives the method. The limit is what the simulator alone allows.
 
 ![Each row's lowest ratio to a peer](results.png)
 """
+_PAGE = Page("results", _PREFACE, HEADER)
 
 
 @dataclass
@@ -62,35 +65,24 @@ def hardware(device: str) -> str:
 
 def write(folder: Path, machine: str, lines: list[Line], order: list[str]) -> None:
     """Replace the rows of ``lines`` among the machine's results in ``folder``."""
-    store = folder / "results.json"
-    saved = json.loads(store.read_text("utf-8")) if store.exists() else {}
-    tables = {name: [Line(**line) for line in table] for name, table in saved.items()}
+    tables = {name: [Line(**x) for x in table] for name, table in _PAGE.read(folder).items()}
     measured = {line.row for line in lines}
     kept = [x for x in tables.get(machine, []) if x.row in order and x.row not in measured]
     tables[machine] = sorted([*kept, *lines], key=lambda line: order.index(line.row))
-    folder.mkdir(parents=True, exist_ok=True)
     saved = {name: [asdict(line) for line in table] for name, table in tables.items()}
-    store.write_text(json.dumps(saved, indent=1) + "\n", "utf-8")
-    sections = ["\n".join([f"## {name}\n", HEADER, *map(str, x)]) for name, x in tables.items()]
-    (folder / "results.md").write_text("\n".join([_PAGE, *(f"{x}\n" for x in sections)]), "utf-8")
-    _chart(tables, folder / "results.png")
-
-
-def _chart(tables: dict[str, list[Line]], path: Path) -> None:
-    from matplotlib.figure import Figure
-
+    _PAGE.write(folder, saved, {name: map(str, table) for name, table in tables.items()})
     shown = {name: [x for x in table if x.unit == "steps/s"] for name, table in tables.items()}
-    shown = {name: lines for name, lines in shown.items() if lines} or shown
-    heights = [len(lines) + 4 for lines in shown.values()]
-    figure = Figure(figsize=(9, 0.24 * sum(heights)), layout="constrained")
-    panels = figure.subplots(len(shown), squeeze=False, height_ratios=heights)[:, 0]
-    for axes, (machine, lines) in zip(panels, shown.items(), strict=True):
-        ratios = [min(map(line.ratio, line.peers)) for line in lines]
-        axes.bar_label(axes.barh(range(len(lines)), ratios), fmt="%.1f×", padding=3)
-        axes.set_yticks(range(len(lines)), [f"{x.row} {x.work}" for x in lines])
-        axes.axvline(1, color="black", linewidth=0.8)
-        axes.margins(x=0.08, y=0.01)
-        axes.invert_yaxis()
-        axes.set_title(machine, fontsize="medium")
-        axes.set_xlabel("times the fastest peer's steps a second")
-    figure.savefig(path, dpi=80)
+    shown = {name: table for name, table in shown.items() if table} or tables
+    with _PAGE.panels(folder, {name: 1 + len(x) / 4 for name, x in shown.items()}) as panels:
+        for name, axes in panels.items():
+            _draw(axes, shown[name])
+
+
+def _draw(axes: Any, lines: list[Line]) -> None:
+    ratios = [min(map(line.ratio, line.peers)) for line in lines]
+    axes.bar_label(axes.barh(range(len(lines)), ratios), fmt="%.1f×", padding=3)
+    axes.set_yticks(range(len(lines)), [f"{x.row} {x.work}" for x in lines])
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.margins(x=0.08, y=0.01)
+    axes.invert_yaxis()
+    axes.set_xlabel("times the fastest peer's speed")

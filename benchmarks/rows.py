@@ -156,6 +156,8 @@ PART_ROWS = {
     "crop-resize": "parts.crop_resize",
     "transforms": "parts.other_transforms",
     "losses": "parts.losses",
+    "pipelines": "pipelines.swaps",
+    "commands": "commands.short_commands",
     "step-tag": "multi_agent.step_tag",
     "step-vmas": "multi_agent.step_others",
 }

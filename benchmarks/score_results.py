@@ -1,20 +1,22 @@
 """Keeps the latest runs of each task, and writes the table and chart that the docs show."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median
+from typing import Any
 
+from benchmarks.pages import Page
 from benchmarks.scores import TASKS, Outcome
 
 HEADER = "| task | command | seeds | steps | scores | aim | seconds |\n" + "|---" * 7 + "|"
-_PAGE = """# Scores
+_PREFACE = """# Scores
 
 `python -m benchmarks TASK --write docs` trains a task and rewrites this page.
 [Benchmarks](benchmarks.md#time-to-a-score) gives the method. Runs marked \\* shared the machine.
 
 ![Pong's score against time](scores.png)
 """
+_PAGE = Page("scores", _PREFACE, HEADER)
 _CHARTED = {"pong": "ours", "pong-sb3": "SB3"}
 
 
@@ -34,39 +36,27 @@ def table_line(name: str, runs: list[Outcome]) -> str:
 
 def write(folder: Path, machine: str, name: str, runs: list[Outcome]) -> None:
     """Replace the runs of one task among the machine's in ``folder``."""
-    store = folder / "scores.json"
-    saved = json.loads(store.read_text("utf-8")) if store.exists() else {}
+    saved = _PAGE.read(folder)
     unneeded = {} if name in _CHARTED else {"curve": []}
     own = saved.get(machine, {}) | {name: [asdict(run) | unneeded for run in runs]}
     saved[machine] = {task: own[task] for task in TASKS if task in own}
-    folder.mkdir(parents=True, exist_ok=True)
-    store.write_text(json.dumps(saved) + "\n", "utf-8")
     tables = {
         title: {task: [Outcome(**run) for run in runs] for task, runs in tasks.items()}
         for title, tasks in saved.items()
     }
-    sections = [
-        "\n".join([f"## {title}\n", HEADER, *map(table_line, tasks, tasks.values()), ""])
-        for title, tasks in tables.items()
-    ]
-    (folder / "scores.md").write_text("\n".join([_PAGE, *sections]), "utf-8")
-    _chart(tables, folder / "scores.png")
+    _PAGE.write(folder, saved, {k: map(table_line, x, x.values()) for k, x in tables.items()})
+    with _PAGE.panels(folder, dict.fromkeys(tables, 3.5)) as panels:
+        for title, axes in panels.items():
+            _draw(axes, tables[title])
 
 
-def _chart(tables: dict[str, dict[str, list[Outcome]]], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(8, 3.5 * len(tables)), layout="constrained")
-    panels = figure.subplots(len(tables), squeeze=False)[:, 0]
-    for axes, (machine, tasks) in zip(panels, tables.items(), strict=True):
-        for index, (name, label) in enumerate(_CHARTED.items()):
-            for number, run in enumerate(x for x in tasks.get(name, ()) if x.curve):
-                seconds, scores = zip(*run.curve, strict=True)
-                minutes = [x / 60 for x in seconds]
-                axes.plot(minutes, scores, f"C{index}", label=None if number else label)
-        axes.set(xlabel="minutes since the process began", ylabel="Pong's score in training")
-        axes.set_title(machine, fontsize="medium")
-        axes.grid(alpha=0.3)
-        if axes.lines:
-            axes.legend()
-    figure.savefig(path, dpi=80)
+def _draw(axes: Any, tasks: dict[str, list[Outcome]]) -> None:
+    for index, (name, label) in enumerate(_CHARTED.items()):
+        for number, run in enumerate(x for x in tasks.get(name, ()) if x.curve):
+            seconds, scores = zip(*run.curve, strict=True)
+            minutes = [x / 60 for x in seconds]
+            axes.plot(minutes, scores, f"C{index}", label=None if number else label)
+    axes.set(xlabel="minutes since the process began", ylabel="Pong's score in training")
+    axes.grid(alpha=0.3)
+    if axes.lines:
+        axes.legend()

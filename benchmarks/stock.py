@@ -18,7 +18,7 @@ from benchmarks.ours import bytes_a_step
 from benchmarks.workloads import Result, Workload, from_laps
 
 
-def _wrap(work: Workload, **options: object) -> envs.EnvBase:
+def vector_env(work: Workload, **options: object) -> envs.EnvBase:
     # One GymWrapper over a vector env is much faster than a SerialEnv of GymEnvs.
     same_step = {"autoreset_mode": "SameStep"}
     vector_env = gym.make_vec(work.env_id, work.num_envs, "sync", same_step, **options)
@@ -27,9 +27,9 @@ def _wrap(work: Workload, **options: object) -> envs.EnvBase:
 
 def _env(work: Workload) -> envs.EnvBase:
     if not work.atari:
-        return _wrap(work)
+        return vector_env(work)
     wrappers = [gym.wrappers.AtariPreprocessing, lambda e: gym.wrappers.FrameStackObservation(e, 4)]
-    env = _wrap(work, wrappers=wrappers, frameskip=1, repeat_action_probability=0.0)
+    env = vector_env(work, wrappers=wrappers, frameskip=1, repeat_action_probability=0.0)
     return env.append_transform(envs.SignTransform())
 
 
@@ -38,7 +38,7 @@ class _ToFloat(nn.Module):
         return pixels / 255
 
 
-def _networks(work: Workload, env: envs.EnvBase, device: str) -> tuple[nn.Module, nn.Module]:
+def networks(work: Workload, env: envs.EnvBase, device: str) -> tuple[nn.Module, nn.Module]:
     key, actions = "observation", env.action_spec.n
     if work.atari:
         convolutions = ConvNet(
@@ -82,7 +82,7 @@ def _collector(
 def collect(work: Workload, device: str, compile: bool) -> Result:
     torch.set_num_threads(1)
     env = _env(work)
-    collector = _collector(work, env, _networks(work, env, device)[0], device, compile)
+    collector = _collector(work, env, networks(work, env, device)[0], device, compile)
     return from_laps(
         [time.perf_counter(), *(time.perf_counter() for _ in collector)], work.batch_size
     )
@@ -91,7 +91,7 @@ def collect(work: Workload, device: str, compile: bool) -> Result:
 def ppo(work: Workload, device: str, threads: int, compile: bool) -> Result:
     torch.set_num_threads(threads)
     env = _env(work)
-    actor, critic = _networks(work, env, device)
+    actor, critic = networks(work, env, device)
     advantage = GAE(gamma=0.99, lmbda=0.95, value_network=critic, shifted=True, device=device)
     loss = ClipPPOLoss(
         actor, critic, critic_coeff=0.5, loss_critic_type="l2", normalize_advantage=True

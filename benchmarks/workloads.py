@@ -64,7 +64,7 @@ WIDE = {
     "1024-envs": replace(
         CARTPOLE, num_envs=1024, rollout_length=32, minibatch_size=4096, batches=4
     ),
-    "512-units": replace(_CONTROL, width=512, minibatch_size=256, batches=3),
+    "512-units": replace(_CONTROL, width=512, minibatch_size=256, batches=6),
     **{
         name.replace("_", "-"): replace(TAG, env_id=f"vmas/{name}", batches=15)
         for name in ("simple_adversary", "navigation", "balance")

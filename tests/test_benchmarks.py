@@ -93,3 +93,8 @@ def test_a_task_is_trained_as_a_process_and_gets_a_line_and_a_curve(tmp_path):
     score_results.write(tmp_path, "a PC", "cartpole", [dataclasses.replace(run, alone=False)])
     *_, first, second = (tmp_path / "scores.md").read_text("utf-8").splitlines()
     assert "`cartpole`" in first and "\\*" in first and "`pong`" in second and "*" not in second
+
+
+def test_each_swap_in_a_stock_pipeline_gets_a_line():
+    pytest.importorskip("torchvision")
+    assert all("×" in str(line) for line in part_lines("pipelines", "cpu", repeats=1, seconds=0))
