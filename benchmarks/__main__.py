@@ -84,7 +84,7 @@ def _measure(chosen: list[str], arguments: argparse.Namespace) -> None:
     try:
         for name in chosen:
             lines += (measured := list(_lines(name, arguments)))
-            print(*measured, sep="\n", flush=True)
+            print("".join(f"{line}\n" for line in measured), end="", flush=True)
     finally:
         # Only now, since a child process would report the memory of our imports as its own.
         if arguments.write and lines:

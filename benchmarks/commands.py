@@ -31,7 +31,7 @@ evaluate_policy(model, make_vec_env("Pendulum-v1", 10), 20)
 
 
 def _python(*arguments: object) -> None:
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
 
 
 def short_commands(device: str) -> Iterator[Contest]:

@@ -157,6 +157,7 @@ PART_ROWS = {
     "transforms": "parts.other_transforms",
     "losses": "parts.losses",
     "pipelines": "pipelines.swaps",
+    "pixel-pipeline": "pipelines.pixel_swap",
     "commands": "commands.short_commands",
     "step-tag": "multi_agent.step_tag",
     "step-vmas": "multi_agent.step_others",

@@ -21,8 +21,8 @@ from benchmarks.workloads import Result, Workload, from_laps
 def vector_env(work: Workload, **options: object) -> envs.EnvBase:
     # One GymWrapper over a vector env is much faster than a SerialEnv of GymEnvs.
     same_step = {"autoreset_mode": "SameStep"}
-    vector_env = gym.make_vec(work.env_id, work.num_envs, "sync", same_step, **options)
-    return envs.GymWrapper(vector_env, categorical_action_encoding=True)
+    env = gym.make_vec(work.env_id, work.num_envs, "sync", same_step, **options)
+    return envs.GymWrapper(env, categorical_action_encoding=True)
 
 
 def _env(work: Workload) -> envs.EnvBase:

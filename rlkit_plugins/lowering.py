@@ -26,7 +26,7 @@ from rlkit_plugins.distributions import IndependentCategorical
 from rlkit_plugins.functional import distributions
 from rlkit_plugins.host_arrays import array_function
 from rlkit_plugins.keys import Key, as_path
-from rlkit_plugins.tensor_level import Tensors, leaves, offers
+from rlkit_plugins.tensor_level import TensorModule, Tensors, leaves, offers
 
 Stage = Callable[[Tensors, torch.Size], None]
 """Adds a module's outputs to the data, given the data and its batch size."""
@@ -90,7 +90,7 @@ def lower_to_arrays(module: Any, rows: int) -> Stage | None:
 
 @dataclass
 class _LayerStage:
-    layer: Any
+    layer: TensorModule
 
     def __call__(self, data: Tensors, batch_size: torch.Size) -> None:
         data.update(self.layer.forward_tensors(data))

@@ -1,4 +1,4 @@
-"""Every use of a private TorchRL, tensordict or torch name, so an upgrade has one file to check.
+"""The private TorchRL, tensordict and torch names that the parts use, for an upgrade to check.
 
 The hooks that TorchRL asks subclasses to write (``_step``, ``_reset`` and so on) are implemented
 where they belong; calling them on someone else's object happens only here.

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from benchmarks import multi_agent, ours, sb3, score_results, scores, stock, workers
+from benchmarks import commands, multi_agent, ours, sb3, score_results, scores, stock, workers
 from benchmarks.__main__ import part_lines, table_lines
 from benchmarks.measure import Contender, Measurement
 from benchmarks.results import Line, write
@@ -50,7 +50,7 @@ def test_each_side_of_dqn_reports_a_rate(run):
     assert run(work, "cpu", compile=False).value > 0
 
 
-@pytest.mark.parametrize(("name", "count"), [("transforms", 15), ("losses", 4)])
+@pytest.mark.parametrize(("name", "count"), [("transforms", 15), ("losses", 4), ("pipelines", 4)])
 def test_each_part_gets_a_line_with_its_ratios(name, count):
     lines = list(part_lines(name, "cpu", repeats=1, seconds=0))
     assert len(lines) == count and all("×" in str(line) for line in lines)
@@ -95,6 +95,10 @@ def test_a_task_is_trained_as_a_process_and_gets_a_line_and_a_curve(tmp_path):
     assert "`cartpole`" in first and "\\*" in first and "`pong`" in second and "*" not in second
 
 
-def test_each_swap_in_a_stock_pipeline_gets_a_line():
-    pytest.importorskip("torchvision")
-    assert all("×" in str(line) for line in part_lines("pipelines", "cpu", repeats=1, seconds=0))
+def test_the_short_commands_run_on_both_sides():
+    sides = [
+        (side, call())
+        for contest in commands.short_commands("cpu")
+        for side, call in contest.calls.items()
+    ]
+    assert [side for side, _ in sides] == ["ours", "SB3"] * 3

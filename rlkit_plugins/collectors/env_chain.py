@@ -11,7 +11,15 @@ from torchrl.envs import EnvBase, Transform, TransformedEnv
 
 from rlkit_plugins import torchrl_private
 from rlkit_plugins.keys import END_FLAGS, Key
-from rlkit_plugins.tensor_level import TensorEnv, Tensors, group_shapes, leaves, offers, with_rows
+from rlkit_plugins.tensor_level import (
+    TensorEnv,
+    Tensors,
+    TensorTransform,
+    group_shapes,
+    leaves,
+    offers,
+    with_rows,
+)
 from rlkit_plugins.torchrl_private import as_tensordict
 
 
@@ -90,7 +98,9 @@ class EnvChain:
     def __init__(self, env: EnvBase) -> None:
         base, transforms = _unwrap(env)
         self._base: TensorEnv = base
-        self._transforms = [t if is_ours(t) else ForeignTransform(t, env) for t in transforms]
+        self._transforms: list[TensorTransform | ForeignTransform] = [
+            t if is_ours(t) else ForeignTransform(t, env) for t in transforms
+        ]
         self._foreign = [t for t in self._transforms if isinstance(t, ForeignTransform)]
         self._host: Any = base
         self.on_arrays = offers(

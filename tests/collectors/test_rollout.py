@@ -354,3 +354,15 @@ def test_every_action_space_equals_stock_and_is_sampled_in_full(action_space, vi
     if isinstance(action_space, spaces.MultiDiscrete):
         assert batch["action"].amax((0, 1)).tolist() == [1, 4, 2]
         assert batch["action_log_prob"].exp().unique().item() == pytest.approx(1 / 30)
+
+
+def test_postproc_is_applied_to_each_batch_as_in_the_stock_collector():
+    def doubled(batch):
+        return batch.set(("next", "reward"), 2 * batch["next", "reward"])
+
+    settings = {"frames_per_batch": 4, "total_frames": 8, "postproc": doubled}
+    ours, theirs = (
+        [x["next", "reward"].sum() for x in kind(counting_env(lengths=(2, 3)), **settings)]
+        for kind in (RolloutCollector, Collector)
+    )
+    assert ours == theirs == [8, 8]

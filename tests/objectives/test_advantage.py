@@ -114,3 +114,13 @@ def test_one_step_and_monte_carlo_returns_equal_torchrls(ours, theirs):
 def test_returns_of_unfinished_episodes_need_a_critic():
     with pytest.raises(ValueError, match="episodes_per_batch"):
         MonteCarloReturns(gamma=1)(roll(counting_env(), 4))
+
+
+def test_the_reward_and_the_value_may_have_other_names():
+    env = counting_env(lengths=(2, 2))
+    batch = RolloutCollector(env, small_model(env).actor, frames_per_batch=6).rollout()
+    batch.rename_key_(("next", "reward"), ("next", "pay"))
+    critic = TensorDictModule(PAPER_CRITIC.module, ["observation"], ["worth"])
+    GAE(gamma=0.5, lmbda=1.0, value_network=critic, value_key="worth", reward_key="pay")(batch)
+    assert batch["value_target"].squeeze(-1).tolist() == [[1.5, 1, 51.5], [2, 2, 51.5]]
+    assert batch["worth"][0].flatten().tolist() == [0, 1, 100]

@@ -6,7 +6,7 @@ env:
   options:
     integrator_accuracy: 5e-5
 workers:
-  backend: process  # The original ran on Ray: add workers.backend=ray workers.address=HOST:PORT.
+  backend: process  # For a cluster, add workers.backend=ray workers.address=HOST:PORT.
   spare: 8
 eval:
   every: 100_000
