@@ -8,22 +8,24 @@ env:
     size: [105, 80]
   crop: [17, 8, 0, 0]  # The playing field, without the score.
   image_size: [80, 80]
-  frames: 3
+  frames: 2
 network:
   convolutions: [[16, 8, 4], [32, 4, 2]]
-  hidden: [256]
+  hidden: [256, 256]
   frame_diff: true
   pixel_offset: 87  # The grey level of the field.
   pixel_scale: 0.015625
 eval:
-  start: 240_000  # Before that, games are long and cannot reach the target.
-  every: 40_000
+  start: 210_000  # Before that, games are long and cannot reach the target.
+  every: 30_000
 total_steps: 448_000
-target_return: 18.5
+target_return: 19
 rollout_length: 64
 epochs: 3
+gamma: 0.97  # A point is decided within about 30 steps of the stroke.
+gae_lambda: 0.96
 lr: 1e-3
-lr_end: 0.7
+lr_end: 0.15
 clip: 0.2
-entropy_coeff: 0.01
-value_coeff: 0.25
+entropy_coeff: 0.012
+value_coeff: 1.0
