@@ -16,16 +16,15 @@ network:
   pixel_offset: 87  # The grey level of the field.
   pixel_scale: 0.015625
 eval:
-  start: 210_000  # Before that, games are long and cannot reach the target.
+  start: 270_000  # Before that, games are long and cannot reach the target.
   every: 30_000
 total_steps: 448_000
 target_return: 19
 rollout_length: 64
 epochs: 3
-gamma: 0.97  # A point is decided within about 30 steps of the stroke.
-gae_lambda: 0.96
+gamma: 0.985  # A shorter horizon learns to return the ball sooner, but often not to win a rally.
 lr: 1e-3
-lr_end: 0.15
+lr_end: 0.25
 clip: 0.2
-entropy_coeff: 0.012
+entropy_coeff: 0.015
 value_coeff: 1.0
