@@ -11,7 +11,7 @@ from benchmarks.pages import Page
 
 HEADER = (
     "| row | work | ours | ratio to each peer, with the peer's figure | limit | first batch "
-    "| peak memory |\n" + "|---" * 7 + "|"
+    "| peak memory | torch |\n" + "|---" * 8 + "|"
 )
 _PREFACE = """# Results
 
@@ -35,6 +35,7 @@ class Line:
     limit: float | None = None
     warm_up_seconds: float | None = None
     peak_mib: float | None = None
+    torch: str = version("torch")
 
     def ratio(self, peer: str) -> float:
         return (self.ours / self.peers[peer]) ** (1 if self.unit == "steps/s" else -1)
@@ -48,6 +49,7 @@ class Line:
             "" if self.limit is None else f"{self.limit:,.0f}",
             "" if self.warm_up_seconds is None else f"{self.warm_up_seconds:.1f} s",
             "" if self.peak_mib is None else f"{self.peak_mib:,.0f} MiB",
+            self.torch,
         ]
         return f"| {' | '.join(cells)} |"
 
@@ -60,7 +62,7 @@ def hardware(device: str) -> str:
     name = features.get("cpu_name") or platform.machine()
     host = f"{os.cpu_count()} cores of {name}, {'with' if bf16 else 'no'} bf16"
     gpu = "" if device == "cpu" else f"{torch.cuda.get_device_name(device)} and "
-    return f"{gpu}{host}; torch {version('torch')}"
+    return f"{gpu}{host}"
 
 
 def write(folder: Path, machine: str, lines: list[Line], order: list[str]) -> None:

@@ -1,6 +1,7 @@
 """Keeps the latest runs of each task, and writes the table and chart that the docs show."""
 
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -38,6 +39,7 @@ def write(folder: Path, machine: str, name: str, runs: list[Outcome]) -> None:
     """Replace the runs of one task among the machine's in ``folder``."""
     saved = _PAGE.read(folder)
     unneeded = {} if name in _CHARTED else {"curve": []}
+    machine = f"{machine}; torch {version('torch')}"
     own = saved.get(machine, {}) | {name: [asdict(run) | unneeded for run in runs]}
     saved[machine] = {task: own[task] for task in TASKS if task in own}
     tables = {
