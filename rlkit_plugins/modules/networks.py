@@ -133,11 +133,12 @@ class ConvTrunk(nn.Module):
         self.out_features = self.mlp.out_features
 
     def forward(self, pixels: Tensor) -> Tensor:
-        images = pixels.reshape(-1, *pixels.shape[-3:])
-        may_look = bool(self.convolutions) and _may_look_at(images)
+        # The weights are mixed outside autocast, so that they stay float32.
+        images, layers = pixels.reshape(-1, *pixels.shape[-3:]), self._layers()
+        may_look = bool(layers) and _may_look_at(images)
         with torch.autocast(pixels.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
             # Flattening in memory order needs no copy.
-            features = self._convolve(images, may_look).permute(0, 2, 3, 1).flatten(1)
+            features = self._convolve(images, layers, may_look).permute(0, 2, 3, 1).flatten(1)
             for layer in self.mlp:
                 if may_look and _is_wide(layer):
                     features = torch.addmm(
@@ -147,8 +148,7 @@ class ConvTrunk(nn.Module):
                     features = layer(features)
         return features.float().contiguous().view(*pixels.shape[:-3], features.shape[-1])
 
-    def _convolve(self, images: Tensor, may_look: bool) -> Tensor:
-        layers = self._layers()
+    def _convolve(self, images: Tensor, layers: list[Convolution], may_look: bool) -> Tensor:
         may_share = may_look and len(images) >= _FEWEST_IMAGES_TO_SHARE
         if may_share and (shared := convolve_changes(images, self.offset, layers)) is not None:
             return shared
