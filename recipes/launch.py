@@ -1,12 +1,17 @@
 """Runs a recipe from the command line through Hydra."""
 
+import argparse
+import atexit
 import difflib
 import os
 import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import hydra
 import yaml
@@ -29,6 +34,8 @@ from rlkit_plugins.training.config import nearest_option, set_option, walk
 from rlkit_plugins.training.reopening import config_to_resume
 
 _PATHS = ("run_dir", "init_from")
+_NO_DEFAULT_PRESET = r"\+*(preset|env|env\.id)=|-cn|--config-name|--hydra-help"
+_MULTIRUN = ("-m", "--multirun")
 _FOLDER_FLAGS, _NAME_FLAGS = (
     ("--config-path", "-cp", "--config-dir", "-cd"),
     ("--config-name", "-cn"),
@@ -61,12 +68,24 @@ def launch(train: Callable[[Any], object], schema: type, name: str, default_pres
         with reporting_errors():
             train(_to_config(composed, schema))
 
-    hydra.main(str(CONF / name), "config", version_base="1.3")(run)()
+    # Python 3.14's argparse refuses a help text that is not a string, and Hydra 1.3 gives it one.
+    with mock.patch.object(argparse.ArgumentParser, "_check_help", _accept_help, create=True):
+        hydra.main(str(CONF / name), "config", version_base="1.3")(run)()
+
+
+def _accept_help(parser: argparse.ArgumentParser, action: argparse.Action) -> None:
+    pass
+
+
+def _scratch_folder() -> str:
+    """Return a folder that is removed at exit."""
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(), ignore_errors=True)
+    return folder
 
 
 def _hydra_arguments(arguments: list[str], schema: type, name: str, preset: str) -> list[str]:
     # Hydra wants its overrides next to each other.
-    arguments = sorted(arguments, key=lambda argument: argument not in ("-m", "--multirun"))
+    arguments = sorted(arguments, key=lambda argument: argument not in _MULTIRUN)
     arguments, own = _take_users_file(arguments, schema)
     added = []
     if own is not None:
@@ -75,8 +94,15 @@ def _hydra_arguments(arguments: list[str], schema: type, name: str, preset: str)
             added.append(f"preset={named}")
         ConfigStore.instance().store(group="users", name="file", node=own, package="_global_")
         added.append("+users=file")
-    elif not any(re.match(r"\+*(preset|env|env\.id)=|-cn|--config-name", a) for a in arguments):
+    elif not any(re.match(_NO_DEFAULT_PRESET, a) for a in arguments):
         added.append(f"preset={preset}")
+    sets_hydra = "hydra" in (own or {}) or any(
+        re.match(r"\+*hydra|-cn|--config-name", a) for a in arguments
+    )
+    if {*_MULTIRUN} & {*arguments} and not sets_hydra:
+        # Hydra leaves multirun.yaml there, and each run stores its own config anyway. A launcher
+        # plugin would keep its jobs' logs there too.
+        added.append(f"hydra.sweep.dir={_quoted(_scratch_folder())}")
     first = next((i for i, a in enumerate(arguments) if re.match(r"[^-].*=", a)), len(arguments))
     presets = list(presets_of(name))
     return [
@@ -145,9 +171,13 @@ def _for_hydra(argument: str, schema: type, presets: list[str]) -> str:
     if key == "loggers" and not value.startswith("["):
         return f"{key}=[{value}]"
     if key in _PATHS and value != "null" and value[:1] not in ("'", '"'):
-        escaped = re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + (m[2] and "\\'"), value)
-        return f"{key}='{escaped}'"
+        return f"{key}={_quoted(value)}"
     return f"{key}={','.join(map(whole_number, value.split(',')))}"
+
+
+def _quoted(text: str) -> str:
+    escaped = re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + (m[2] and "\\'"), text)
+    return f"'{escaped}'"
 
 
 def _help(name: str, schema: type, presets: dict[str, Path]) -> str:

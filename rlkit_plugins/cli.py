@@ -86,7 +86,8 @@ def _load(name: str) -> Any:
     finally:
         gc.freeze()
         gc.enable()
-        atexit.register(gc.freeze)
+        # What is still frozen at exit is never freed, and extensions report it as a leak.
+        atexit.register(gc.unfreeze)
 
 
 def _use_runs(name: str, arguments: list[str]) -> None:

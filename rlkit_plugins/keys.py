@@ -1,8 +1,6 @@
 """The names of a batch's entries."""
 
-from typing import TypeAlias
-
-Key: TypeAlias = str | tuple[str, ...]
+type Key = str | tuple[str, ...]
 
 END_FLAGS = ("done", "terminated", "truncated")
 END_OF_LIFE = "end-of-life"  # The name that TorchRL's EndOfLifeTransform uses.

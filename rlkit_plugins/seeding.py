@@ -42,10 +42,10 @@ class RandomStream:
     def _swap(self, *_: object) -> None:
         ours = self._states
         # Exchanging numpy's generator is many times quicker than copying its state.
-        numpy_state = np.random.get_bit_generator()  # type: ignore[attr-defined]
+        numpy_state = np.random.get_bit_generator()
         self._states = [random.getstate(), numpy_state, torch.get_rng_state()]
         random.setstate(ours[0])
-        np.random.set_bit_generator(ours[1])  # type: ignore[attr-defined]
+        np.random.set_bit_generator(ours[1])
         torch.set_rng_state(ours[2])
         if self._gpu is not None:
             self._states.append(torch.cuda.get_rng_state(self._gpu))

@@ -1,7 +1,7 @@
 """Translates between gymnasium's values and named arrays. It imports no torch, for the workers."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.keys import END_FLAGS, Key
 
-Arrays: TypeAlias = dict[Key, np.ndarray]
+type Arrays = dict[Key, np.ndarray]
 
 # Keys that collectors and losses write. A Dict entry with such a name gets a prefix.
 _RESERVED = {

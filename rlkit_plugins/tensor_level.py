@@ -7,7 +7,7 @@ A tensor that has been put into such a dict is never written to again.
 
 import inspect
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import torch
 from tensordict import TensorDictBase
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from rlkit_plugins.keys import Key
 
-Tensors: TypeAlias = dict[Key, Tensor]
+type Tensors = dict[Key, Tensor]
 
 
 class TensorEnv(Protocol):

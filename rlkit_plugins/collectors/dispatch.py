@@ -136,7 +136,7 @@ class Dispatcher:
         actor, seen = self._actor, {key: x.take(rows, 0) for key, x in self._current.items()}
         actor.batch_size = torch.Size([len(rows)])
         if actor.on_arrays:
-            return actor.act_on_arrays(seen)  # type: ignore[arg-type, return-value]
+            return actor.act_on_arrays(seen)  # type: ignore[return-value]
         given = seen | {key: x.take(rows, 0) for key, x in self._carried.items()}
         acted = actor({key: torch.from_numpy(value) for key, value in given.items()})
         written = {key: x.numpy(force=True) for key, x in acted.items() if key not in seen}

@@ -1,11 +1,11 @@
 """Running moments, and scaling by them."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
 
-Numbers: TypeAlias = Any  # A tensor or a numpy array.
+type Numbers = Any  # A tensor or a numpy array.
 
 
 def merge_moments(

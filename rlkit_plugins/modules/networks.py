@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -19,10 +19,9 @@ from rlkit_plugins.functional.static_background import Convolution, convolve_cha
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 _FEWEST_IMAGES_TO_SHARE = 32
 _WIDE_LAYER = 2**18
-Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 
-def orthogonal(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
+def orthogonal[Layer: (nn.Linear, nn.Conv2d)](layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     """Give ``layer`` orthogonal weights and zero biases."""
     nn.init.orthogonal_(layer.weight, gain)
     if layer.bias is not None:
@@ -203,6 +202,6 @@ def _may_look_at(images: Tensor) -> bool:
         images.is_cpu
         and images.dtype == torch.uint8
         and images.numel() > 0
-        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        and not torch.compiler.is_compiling()
         and not torchrl_private.inside_vmap()
     )

@@ -1,17 +1,14 @@
 """A copy of a network that trails it."""
 
 import copy
-from typing import Generic, TypeVar
 
 import torch
 from torch import nn
 
 from rlkit_plugins.errors import UsageError
 
-Network = TypeVar("Network", bound=nn.Module)
 
-
-class SlowCopy(Generic[Network]):
+class SlowCopy[Network: nn.Module]:
     """Holds ``network``, a copy of ``source`` that each ``update`` moves ``rate`` of the way to it.
 
     TorchRL's ``SoftUpdate`` does this inside a loss; this copy is free to act. With a ``rate`` of 1

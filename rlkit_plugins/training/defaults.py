@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.training.checkpoints import find_checkpoint, read_metadata
@@ -17,10 +17,8 @@ from rlkit_plugins.training.multi_agent.config import DQNConfig
 from rlkit_plugins.training.on_policy_defaults import fill_on_policy
 from rlkit_plugins.training.process import set_up_process
 
-Config = TypeVar("Config", bound=OnPolicyConfig | DQNConfig)
 
-
-def prepare(config: Config) -> Config:
+def prepare[Config: OnPolicyConfig | DQNConfig](config: Config) -> Config:
     """Return a checked copy of ``config`` with nothing left open, and set up the process for it.
 
     That seeds Python, numpy and torch, sets torch's thread count, and tunes the allocator.

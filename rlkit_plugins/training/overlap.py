@@ -3,17 +3,14 @@
 import copy
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
 
 import torch
 from torch import nn
 
 from rlkit_plugins.training.learner import Learner
 
-Model = TypeVar("Model", bound=nn.Module)
 
-
-class Overlap(Generic[Model]):
+class Overlap[Model: nn.Module]:
     """Holds the learners' traced steps back for a second thread, beside the next collection.
 
     Give ``start`` to ``Run.batches``. The result does not depend on the threads' timing, since a

@@ -4,11 +4,10 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from rlkit_plugins.errors import Stopped
 
-T = TypeVar("T")
 _SECONDS_TO_INSIST = 1.0
 
 
@@ -47,7 +46,7 @@ class Stopper:
         if self._number is not None:
             raise Stopped(self._number)
 
-    def interruptible(self, function: Callable[..., T], *arguments: Any) -> T:
+    def interruptible[T](self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function that may take long, and that can be cut short with no harm."""
         try:
             self._at_once = True

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import torch
 from tensordict import TensorDictBase
@@ -17,7 +17,7 @@ from rlkit_plugins.errors import UsageError
 from rlkit_plugins.keys import Key, as_path, in_next
 from rlkit_plugins.tensor_level import Tensors, with_rows
 
-Keys: TypeAlias = Sequence[Key] | Key | None
+type Keys = Sequence[Key] | Key | None
 
 
 def where_masked(mask: Tensor, chosen: Tensor, others: Tensor) -> Tensor:
