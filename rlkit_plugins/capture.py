@@ -1,5 +1,6 @@
 """Runs a function eagerly, traced, compiled, or as a CUDA graph. Nothing else makes that choice."""
 
+import importlib
 import os
 import shutil
 import sys
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from tensordict.nn import CudaGraphModule
 
+from rlkit_plugins.log_filter import not_logging
 from rlkit_plugins.tensor_level import Tensors
 from rlkit_plugins.tracing import Trace
 
@@ -16,7 +18,7 @@ TensorFunction = Callable[[Tensors], Tensors]
 
 # Dynamo's guards have checked the inputs already, and a small graph is mostly such overhead.
 _OPTIONS: dict[str, Any] = {"size_asserts": False, "alignment_asserts": False}
-_OPTIONS["cpp.use_decompose_tanh"] = True  # As in a trace.
+_OPTIONS["cpp.use_decompose_tanh"] = True  # Quicker than torch's own.
 _MOST_TRACES = 8  # Past that, something changes all the time.
 
 
@@ -51,6 +53,9 @@ def capture(
 
 
 def _compiled(function: TensorFunction, fullgraph: bool) -> TensorFunction:
+    # On import it warns of a CUDA toolkit that has no GPU, even to compile for a CPU.
+    with not_logging(tools := "torch.utils.cpp_extension", "No CUDA runtime is found"):
+        importlib.import_module(tools)
     compiled = torch.compile(function, fullgraph=fullgraph, dynamic=False, options=_OPTIONS)
     # Dynamo counts recompilations per code object, so every learner of a sweep adds to one total.
     settings = torch._dynamo.config.patch(trace_autograd_ops=True, recompile_limit=256)

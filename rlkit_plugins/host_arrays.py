@@ -18,8 +18,8 @@ from rlkit_plugins import torchrl_private
 ArrayFunction = Callable[[np.ndarray], Any]
 
 # Past this many multiplications in a layer torch is as fast, and numpy's BLAS starts threads.
-_LARGEST_PRODUCT = 2**18
-_LARGEST_ARRAY = 2**15
+LARGEST_PRODUCT = 2**18
+LARGEST_ARRAY = 2**15
 _ACTIVATIONS: dict[type, ArrayFunction] = {
     nn.Tanh: np.tanh,
     nn.ReLU: lambda x: np.maximum(x, 0),
@@ -53,7 +53,7 @@ def _linear(layer: Any, rows: int) -> ArrayFunction | None:
     weight = layer.weight
     if weight.dtype != torch.float32 or layer.bias is None:
         return None
-    if rows * weight.numel() > _LARGEST_PRODUCT:
+    if rows * weight.numel() > LARGEST_PRODUCT:
         return (lambda x: layer(torch.from_numpy(x)).numpy()) if weight.is_cpu else None
     matrix, bias = weight.numpy(force=True).T, layer.bias.numpy(force=True)
     return lambda x: x @ matrix + bias
@@ -74,7 +74,7 @@ def runs_on_arrays(value: Tensor) -> bool:
         not torch.compiler.is_compiling()
         and value.is_cpu
         and value.dtype in (torch.float32, torch.float64)
-        and value.numel() <= _LARGEST_ARRAY
+        and value.numel() <= LARGEST_ARRAY
         and not value.requires_grad
         and not torchrl_private.inside_vmap()
     )

@@ -1,54 +1,54 @@
-"""Replays a function's operations on a CPU, without Python or autograd, and with no compiler.
+"""Records a function's operations once, and replays them on a CPU with no compiler.
 
-A small network's update is a few hundred operations of a microsecond or two, and Python and
-autograd triple that. Recording takes a quarter of a second. The results are the eager ones, but for
-the rounding of a large tanh.
+A small network's update is a few hundred tiny operations, and most of its time goes to Python,
+autograd, allocating and making views. A replay has none of those: each result has a buffer that is
+chosen beforehand, so every view is made once, and what is left is a list of calls that fill the
+buffers. The results are the eager ones, up to rounding.
 """
 
-import warnings
-from collections.abc import Callable
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.node import map_aggregate, map_arg
 
+from rlkit_plugins.kernels import Call, calls_for
 from rlkit_plugins.keys import Key
 from rlkit_plugins.tensor_level import Tensors
 
 _aten = torch.ops.aten
-_LARGE_TANH = 2**13
-_ARITHMETIC = [
-    overload
-    for operation in (_aten.add, _aten.sub, _aten.mul, _aten.div)
-    for overload in (operation.Tensor, operation.Scalar)
-]
-_MINUS_ONE = torch.tensor(-1.0, dtype=torch.float32, device="cpu")
 
 
 class Trace:
     """Runs ``function`` on inputs of one shape. Every call runs it exactly once.
 
     The first call is eager, so that lazy state exists. The second records the operations, and the
-    third hands them to torch's own interpreter.
+    later ones replay them. The shapes of their results must not depend on the data.
     """
 
     def __init__(self, function: Callable[[Tensors], Tensors]) -> None:
-        self._function, self._call = function, self._warm_up
+        self._function, self._warm = function, False
+        self._program: _Program | None = None
         self._keys: list[Key] = []
-
-    def __call__(self, data: Tensors) -> Tensors:
-        # A reshape is recorded as a view, which other strides might not allow.
-        return self._call({key: value.contiguous() for key, value in data.items()})
 
     @property
     def is_ready(self) -> bool:
-        return self._call == self._replay
+        return self._program is not None
 
-    def _warm_up(self, data: Tensors) -> Tensors:
-        self._call = self._record
-        return self._function(data)
+    def __call__(self, data: Tensors) -> Tensors:
+        if self._program is None:
+            run = self._record if self._warm else self._function
+            self._warm = True
+            return run(data)
+        if self._program.is_stale():
+            self._program = _Program(self._module)
+        return dict(zip(self._keys, self._program(data.values()), strict=True))
 
     def _record(self, data: Tensors) -> Tensors:
         result: Tensors = {}
@@ -58,61 +58,113 @@ class Trace:
             return tuple(result.values())
 
         # One tensor that is given twice would be recorded as one input.
-        self._graph = _simplified(make_fx(flat)(*(value.clone() for value in data.values())))
-        self._keys, self._call = list(result), self._hand_over
+        copies = (x.clone(memory_format=torch.contiguous_format) for x in data.values())
+        self._module = make_fx(flat)(*copies)
+        self._module.graph.eliminate_dead_code()
+        self._keys, self._program = list(result), _Program(self._module)
         return result
 
-    def _hand_over(self, data: Tensors) -> Tensors:
-        outputs: list[Tensor] = []
-        self._graph.register_forward_hook(lambda _, __, result: outputs.extend(result))
-        # TorchScript is deprecated, but is in every torch that we support, and has no successor
-        # that runs without a compiler.
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            inputs = tuple(value.clone() for value in data.values())
-            self._script: Any = torch.jit.trace(self._graph, inputs, check_trace=False).forward
-        self._call = self._replay
-        return dict(zip(self._keys, outputs, strict=True))
 
-    def _replay(self, data: Tensors) -> Tensors:
-        # Its optimiser would take seconds to start, and change the rounding.
-        with torch.inference_mode(), torch.jit.optimized_execution(False):
-            return dict(zip(self._keys, self._script(*data.values()), strict=True))
+class _Program:
+    """The calls that do what a recorded ``module`` does. Making them computes nothing."""
 
+    def __init__(self, module: GraphModule) -> None:
+        *nodes, output = module.graph.nodes
+        self._inputs: list[Tensor] = []
+        self._calls: list[Call] = []
+        values: dict[Node, Any] = {}
+        held: dict[int, Tensor] = {}
+        memory, finished = _Memory(), _last_uses(module.graph.nodes)
+        for node in nodes:
+            args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+            if node.op == "get_attr":
+                tensor = operator.attrgetter(node.target)(module)
+                held[id(tensor)], values[node] = tensor, tensor.detach()
+            elif node.op == "placeholder":
+                values[node] = memory.take(node)
+                self._inputs.append(values[node])
+            elif (view := _as_view(node)) is not None:
+                values[node] = view(*args, **kwargs)
+            else:
+                written = _written(node)
+                values[node] = memory.take(node) if written is None else values[written]
+                self._calls += calls_for(node.target, args, kwargs, values[node], written is None)
+            memory.release(finished[node])
+        self._outputs = [values[node] for node in output.args[0]]
+        self._held = list(held.values())
+        self._addresses = [tensor.data_ptr() for tensor in self._held]
 
-def _simplified(module: GraphModule) -> GraphModule:
-    """Remove the operations that only autograd needed, and make large tanh quicker."""
-    for node in module.graph.nodes:
-        source: Any = node.args[0] if node.args else None
-        if node.target in (_aten.detach.default, _aten.alias.default):
-            node.replace_all_uses_with(source)
-        elif node.target is _aten.t.default and source.target is _aten.t.default:
-            node.replace_all_uses_with(source.args[0])
-        elif node.target is _aten.view.default and _shape(node) == _shape(source):
-            node.replace_all_uses_with(source)
-        elif node.target is _aten.tanh.default and node.meta["val"].numel() >= _LARGE_TANH:
-            node.target = _tanh
-        elif node.target in _ARITHMETIC and type(node.args[1]) in (int, float):
-            _make_constant(module, node)
-    module.graph.eliminate_dead_code()
-    module.recompile()
-    return module
+    def is_stale(self) -> bool:
+        """Whether a tensor that it reads has moved, as a parameter does when given new ``data``."""
+        return list(map(Tensor.data_ptr, self._held)) != self._addresses
 
-
-def _make_constant(module: GraphModule, node: Any) -> None:
-    """Give an operation its number as a tensor. Converting it costs as much as the operation."""
-    if getattr(node.args[0].meta.get("val"), "dtype", None) == torch.float32:
-        name = f"_number_of_{node.name}"
-        module.register_buffer(name, torch.tensor(node.args[1], dtype=torch.float32))
-        with module.graph.inserting_before(node):
-            node.update_arg(1, module.graph.get_attr(name))
-        node.target = node.target.overloadpacket.Tensor
+    def __call__(self, inputs: Iterable[Tensor]) -> list[Tensor]:
+        # Like torch, it lets a NaN or an infinity pass without a warning.
+        with torch.inference_mode(), np.errstate(all="ignore"):
+            for buffer, value in zip(self._inputs, inputs, strict=True):
+                buffer.copy_(value)
+            for call in self._calls:
+                call()
+        return [buffer.clone() for buffer in self._outputs]
 
 
-def _tanh(x: Tensor) -> Tensor:
-    # In half the time of torch's own, and within 2e-7 of it.
-    half = (x + x).sigmoid_()
-    return torch.add(_MINUS_ONE, half, alpha=2, out=half)
+class _Memory:
+    """Hands out buffers, the most recently released first, since those are still in the cache."""
+
+    def __init__(self) -> None:
+        self._free: dict[tuple[int, torch.dtype], list[Tensor]] = defaultdict(list)
+        self._taken: dict[Node, list[Tensor]] = defaultdict(list)
+
+    def take(self, node: Node) -> Any:
+        """Return a buffer laid out as each tensor that ``node`` gave when it was recorded."""
+
+        def like(recorded: Any) -> Tensor | None:
+            if recorded is None:
+                return None
+            free = self._free[size := recorded.numel(), dtype := recorded.dtype]
+            flat = free.pop() if free else torch.empty(size, dtype=dtype, device="cpu")
+            self._taken[node].append(flat)
+            return flat.as_strided(recorded.shape, recorded.stride())
+
+        return map_aggregate(node.meta.get("val"), like)
+
+    def release(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            for flat in self._taken.pop(node, ()):
+                self._free[flat.numel(), flat.dtype].append(flat)
 
 
-def _shape(node: Any) -> Any:
-    return getattr(node.meta.get("val"), "shape", node)
+def _last_uses(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
+    """Return, for each node, the nodes whose memory nothing after it reads, through any view."""
+    owners: dict[Node, Node] = {}
+    last: dict[Node, Node] = {}
+    for node in nodes:
+        source: Any = None
+        if node.op == "call_function":
+            source = node.args[0] if _as_view(node) else _written(node)
+        owners[node] = node if source is None else owners[source]
+        for used in node.all_input_nodes:
+            last[owners[used]] = node
+    finished = defaultdict(list)
+    for owner, node in last.items():
+        finished[node].append(owner)
+    return finished
+
+
+def _as_view(node: Any) -> Callable[..., Any] | None:
+    """Return the function that makes the node's result, if that only looks into its operand."""
+    operation = node.target
+    if operation in (operator.getitem, _aten._unsafe_view.default) or operation.is_view:
+        return operation
+    if torch.Tag.inplace_view in operation.tags:
+        # Such as squeeze_, which would change the operand's shape for the earlier calls too.
+        name, overload = operation.__name__.split(".")
+        return getattr(getattr(_aten, name.removesuffix("_")), overload)
+    return None
+
+
+def _written(node: Any) -> Node | None:
+    """Return the operand that the node writes its result into, if any."""
+    name = node.target.overloadpacket.__name__
+    in_place = name.endswith("_") and not name.startswith("_")
+    return node.args[0] if in_place else node.kwargs.get("out")

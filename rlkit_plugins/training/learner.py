@@ -124,7 +124,7 @@ class Learner:
         """Update once. Returns the loss's scalars and ``grad_norm``, still on the device."""
         data = minibatch if isinstance(minibatch, dict) else self._read(minibatch)
         if self._held is not None:
-            # Only a trace runs without Python's lock, and making one patches torch in every thread.
+            # Making a trace patches torch in every thread, so only a finished one may be held.
             traces = self._differentiate
             if isinstance(traces, Traces) and (trace := traces.finished(data)):
                 self._held.append((trace, data))

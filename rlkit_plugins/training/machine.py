@@ -8,32 +8,32 @@ from rlkit_plugins.capture import has_compiler
 from rlkit_plugins.cores import usable_cores
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.training.config import OnPolicyConfig, RunConfig
-from rlkit_plugins.training.multi_agent.config import DQNConfig
 from rlkit_plugins.training.process import threads_on_offer
 
 # Compiling takes about as long as it saves over this many updates.
 _UPDATES_TO_REPAY_COMPILING = 20_000
-_ROUNDS_TO_OVERLAP = 30
 _PRODUCTS_FOR_A_THREAD = 2**23  # In one layer, for one update or step.
-_WORTH_OF_A_TRACED_UPDATE = 0.15  # Compiling saves that much less on one that is traced anyway.
+_WORTH_OF_A_TRACED_UPDATE = 0.05  # Compiling saves that much less on one that is traced anyway.
+
+
+def threads_for(rows: int, width: int, most: int) -> int:
+    """Return the threads, up to ``most``, that ``rows`` inputs to layers of ``width`` keep busy."""
+    # Small networks are bound by Python, and more threads only get in each other's way.
+    return min(most, max(1, rows * width**2 // _PRODUCTS_FOR_A_THREAD))
 
 
 def fill_from_machine(config: OnPolicyConfig, updates: float) -> None:
     cuda, pixels = config.device != "cpu", bool(config.env.images)
     width = max(config.network.hidden or [0])
 
-    def threads_for(rows: int, most: int) -> int:
-        # Small networks are bound by Python, and more threads only get in each other's way.
-        return min(most, max(1, rows * width**2 // _PRODUCTS_FOR_A_THREAD))
-
     if config.threads is None:
         most = 1 if cuda else threads_on_offer()
-        config.threads = most if pixels else threads_for(config.update_size, most)
+        config.threads = most if pixels else threads_for(config.update_size, width, most)
     if config.acting_threads is None:
         # Idle torch threads spin on the simulator's cores, which only a large step repays.
         most = config.threads
         large = pixels and width >= 512
-        config.acting_threads = most if large else threads_for(config.env.num_envs, most)
+        config.acting_threads = most if large else threads_for(config.env.num_envs, width, most)
     if config.precision == "auto":
         config.precision = "bf16" if pixels and _has_bf16(cuda) else "fp32"
     elif config.precision == "bf16" and not pixels:
@@ -54,14 +54,6 @@ def choose_compile(config: RunConfig, updates: float) -> None:
         raise UsageError(
             "compile=true needs a C++ compiler, and Triton on a GPU. Use compile=false."
         )
-
-
-def choose_overlap(config: DQNConfig) -> None:
-    """Settle ``overlap``. It never makes the last round of updates, so a run needs many rounds."""
-    if config.overlap == "auto":
-        rounds = config.batches - config.random_steps // config.batch_size
-        config.overlap = usable_cores() > 1 and rounds >= _ROUNDS_TO_OVERLAP
-    config.overlap = config.overlap and config.device == "cpu"
 
 
 def _can_compile(device: str) -> bool:

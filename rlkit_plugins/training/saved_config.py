@@ -56,8 +56,6 @@ def to_config(saved: Mapping[str, Any], schema: type | None = None) -> RecipeCon
     if schema is not None and not issubclass(schema, kind):
         raise UsageError(f"This is a run of {RECIPES[kind]}, which another recipe cannot continue.")
     config: RecipeConfig = (schema or kind)()
-    if isinstance(config, DQNConfig):
-        config.overlap = False  # A run from before that option took turns.
     for name, _, _ in walk(config):
         *groups, key = name.split(".")
         own = saved.get(groups[0], {}) if groups else saved

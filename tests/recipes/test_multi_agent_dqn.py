@@ -1,5 +1,4 @@
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,9 +7,9 @@ from PIL import Image
 from torchrl.envs import VmasEnv
 
 from rlkit_plugins.collectors import RolloutCollector
+from rlkit_plugins.tracing import Trace
 from rlkit_plugins.training import DQNConfig, Team, build_multi_agent_env, build_q_model, prepare
 from rlkit_plugins.training.checkpoints import load_checkpoint
-from rlkit_plugins.training.saved_config import read_saved, to_config
 from tests.recipes.folders import column, config, stored, summary
 
 TINY = [
@@ -110,15 +109,14 @@ def test_presets_and_bare_scenarios_train_after_their_warm_up(dqn, arguments, ca
 
 
 @pytest.mark.parametrize("options", [[], ["mixer=qmix", "prioritized=true", "shared=false"]])
-def test_tracing_changes_no_bit_of_a_run(dqn, monkeypatch, options):
+def test_tracing_changes_only_the_rounding_of_a_run(dqn, monkeypatch, options):
     settings = ["env.id=vmas/tests.scenarios:Race", *TINY, "updates=6", "target_every=40", *options]
-    traces = []
-    monkeypatch.setattr(
-        "torch.jit.trace", lambda *x, f=torch.jit.trace, **k: traces.append(1) or f(*x, **k)
-    )
+    traces, record = [], Trace._record
+    monkeypatch.setattr(Trace, "_record", lambda *x: traces.append(1) or record(*x))
     traced = dqn(*settings, run_dir="traced")
     monkeypatch.setattr("rlkit_plugins.training.learner.is_traceable", lambda loss: False)
-    np.testing.assert_equal(stored(dqn(*settings), "model"), stored(traced, "model"))
+    eager = stored(dqn(*settings), "model")
+    torch.testing.assert_close(stored(traced, "model"), eager, atol=2e-6, rtol=0)
     assert len(traces) == 1
 
 
@@ -270,14 +268,18 @@ def test_ppo_points_a_vmas_scenario_to_this_recipe(rlkit):
         rlkit("env.id=vmas/simple_tag")
 
 
-def test_learning_while_collecting_repeats_and_is_chosen_only_for_many_rounds(dqn, monkeypatch):
-    monkeypatch.setattr("rlkit_plugins.training.machine.usable_cores", lambda: 2)
-    long = [*TINY, "total_steps=1600", "eval.every=0"]
+def test_learning_while_collecting_repeats(dqn):
+    long = [*TINY, "total_steps=1600", "eval.every=0", "overlap=true"]
     first, second = (dqn(*long, run_dir=name) for name in ("first", "second"))
     assert config(first)["overlap"] and not config(dqn(*TINY))["overlap"]
     assert column(first, "loss/agent") == column(second, "loss/agent")
     assert len(set(column(first, "loss/agent"))) > 30
 
 
-def test_a_run_from_before_overlap_goes_on_without_it():
-    assert to_config(read_saved(Path(__file__).parents[1] / "stored/format1_dqn")).overlap is False
+@pytest.mark.parametrize(
+    ("options", "threads"),
+    [([], 1), (["hidden=[512]"], 2), (["hidden=[512]", "overlap=true"], 1)],
+)
+def test_only_large_updates_get_more_threads(dqn, monkeypatch, options, threads):
+    monkeypatch.setattr("rlkit_plugins.training.multi_agent.assembly.threads_on_offer", lambda: 2)
+    assert config(dqn(*TINY, "minibatch_size=128", *options))["threads"] == threads

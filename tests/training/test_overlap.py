@@ -20,17 +20,17 @@ def test_held_steps_run_in_another_thread_one_round_after_the_acting_copy(monkey
     )
     model, batch = off_policy_batch()
     plain = copy.deepcopy(model)
-    learners = learner_for(model, trace=True), learner_for(plain)
+    learners = learner_for(model, trace=True), learner_for(plain, trace=True)
     overlap = Overlap(model, learners[:1])
     for round in range(4):
         before = copy.deepcopy(plain.state_dict())
         for learner in learners:
             torch.manual_seed(round)
-            for minibatch in learner.minibatches(batch, 16):
+            for minibatch in learner.minibatches(batch, 24):
                 learner.step(minibatch)
         overlap.start()()
         assert_equal(model, plain.state_dict())
-        # The first round's three steps are the ones that make the trace.
+        # The first round's two steps are the ones that make the trace.
         assert_equal(overlap.acting, before if round else plain.state_dict())
         assert learners[0].read_stats() == pytest.approx(learners[1].read_stats(), abs=1e-6)
     assert len(threads) == 2
@@ -39,7 +39,7 @@ def test_held_steps_run_in_another_thread_one_round_after_the_acting_copy(monkey
 def test_a_step_that_cannot_be_held_does_not_overtake_those_that_are():
     model, batch = off_policy_batch()
     plain = copy.deepcopy(model)
-    learners = learner_for(model, trace=True), learner_for(plain)
+    learners = learner_for(model, trace=True), learner_for(plain, trace=True)
     Overlap(model, learners[:1])
     for learner in learners:
         for steps in [batch] * 5 + [batch[:2]]:

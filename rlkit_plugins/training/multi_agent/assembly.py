@@ -11,9 +11,10 @@ from rlkit_plugins.errors import UsageError
 from rlkit_plugins.keys import as_path
 from rlkit_plugins.modules import GroupQ, MultiAgentQ
 from rlkit_plugins.seeding import derive_seeds
-from rlkit_plugins.training.machine import choose_compile, choose_overlap
+from rlkit_plugins.training.machine import choose_compile, threads_for
 from rlkit_plugins.training.memory import bytes_of, check_fits
 from rlkit_plugins.training.multi_agent.config import DQNConfig
+from rlkit_plugins.training.process import threads_on_offer
 from rlkit_plugins.transforms import FrameStack, ScaleReward
 
 _EPISODE_STEPS = 100  # Scenarios have no time limit of their own.
@@ -46,16 +47,25 @@ def fill_multi_agent(config: DQNConfig, training: bool) -> None:
     groups = [config.for_group(group) for group in probe.group_map]
     if sum(own.random_share for own in groups) > 1:
         raise UsageError("The groups' random_share must add up to at most 1.")
+    on_cpu = config.device == "cpu"
+    config.overlap = config.overlap and on_cpu
     if config.threads is None:
-        config.threads = 1
-    choose_overlap(config)
-    # Beside overlapped updates only the physics compiles, and a step of it gains about as much.
-    calls = config.rollout_length if config.overlap else min(own.updates for own in groups)
+        most = threads_on_offer() if on_cpu and not config.overlap else 1
+        config.threads = max(
+            threads_for(_update_rows(own, len(names)), max(own.hidden, default=0), most)
+            for own, names in zip(groups, probe.group_map.values(), strict=True)
+        )
+    # On a CPU the updates are traced anyway. A step of physics gains as much as an eager update.
+    calls = config.rollout_length if on_cpu else min(own.updates for own in groups)
     choose_compile(config, config.batches * calls)
     if training:
         _check_memory(config, probe)
         for group, names in probe.group_map.items():
             print(f"Group {group}: {', '.join(names)}")
+
+
+def _update_rows(config: DQNConfig, agents: int) -> int:
+    return config.minibatch_size * (1 if config.replay_unit == "agent" else agents)
 
 
 def _check_memory(config: DQNConfig, env: EnvBase) -> None:

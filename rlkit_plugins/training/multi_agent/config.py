@@ -80,9 +80,7 @@ class DQNConfig(GroupConfig, RunConfig):
     log_steps: int = option(10_000, "the fewest steps in a row of metrics.csv", POSITIVE)
     rollout_length: int = option(10, "steps of each env in a batch", POSITIVE)
     random_steps: int = option(10_000, "env steps of random play before any update", NOT_NEGATIVE)
-    overlap: bool | str = option(
-        "auto", "on a CPU, learn on a second core while collecting", one_of("auto", True, False)
-    )
+    overlap: bool = option(False, "on a CPU, learn in a second thread while collecting")
     per_group: dict[str, Any] = option({}, "a group's own values: per_group.GROUP.OPTION=...")
 
     @property
