@@ -14,32 +14,20 @@ import struct
 import subprocess
 import sys
 import time
-import weakref
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from rlkit_plugins.errors import UsageError
+from rlkit_plugins.workers.guarded import GuardedProcess, how_it_ended
 from rlkit_plugins.workers.simulators import Failure, Message, Simulators
 
 _SERVE = f"from {__name__} import serve; serve()"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _SECONDS_BETWEEN_ROLL_CALLS = 0.5
-_lifelines: weakref.WeakSet[Any] = weakref.WeakSet()
-
-
-def _let_go_of_workers() -> None:
-    """A fork of the main process must not keep the workers alive after it."""
-    for pipe in _lifelines:
-        pipe.close()
-
-
-if os.name == "posix":
-    os.register_at_fork(after_in_child=_let_go_of_workers)
 
 
 class _Worker(NamedTuple):
-    process: subprocess.Popen
-    guard: subprocess.Popen
+    process: GuardedProcess
     connection: Connection
 
 
@@ -61,8 +49,7 @@ class Processes:
         for end in (ours, theirs):
             end.setblocking(True)
         with theirs:
-            # In a session of its own, it is out of the reach of Ctrl-C, and leads a process group.
-            process = subprocess.Popen(
+            process = GuardedProcess(
                 [sys.executable, "-Puc", _SERVE, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -71,18 +58,8 @@ class Processes:
                     **os.environ,
                     "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
                 },
-                start_new_session=True,
             )
-        # The pipe closes however we end. The shell then kills the worker and all that it started,
-        # which a thread of the worker could not do while a simulator hangs with the GIL.
-        guard = subprocess.Popen(
-            ["/bin/sh", "-c", f"trap '' TERM; read _; kill -9 -{process.pid}"],
-            stdin=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        _lifelines.add(guard.stdin)
-        self._workers[worker] = _Worker(process, guard, Connection(ours.detach()))
+        self._workers[worker] = _Worker(process, Connection(ours.detach()))
         self._selector.register(self._workers[worker].connection, selectors.EVENT_READ, worker)
 
     def send(self, worker: int, message: Message) -> None:
@@ -113,17 +90,12 @@ class Processes:
         if (found := self._workers.pop(worker, None)) is None:
             return
         self._selector.unregister(found.connection)
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(found.process.pid, signal.SIGKILL)
-        found.guard.kill()
-        found.guard.communicate()
-        found.process.wait()
+        found.process.stop()
         found.connection.close()
 
 
 def _ended(code: int) -> Failure:
-    how = f"exit status {code}" if code >= 0 else f"signal {-code}"
-    return Failure(f"Its process ended with {how}.")
+    return Failure(f"Its process ended with {how_it_ended(code)}.")
 
 
 def serve() -> None:

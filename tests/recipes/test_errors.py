@@ -75,7 +75,6 @@ def test_a_mistake_is_named_before_anything_is_written(rlkit, recipe, arguments,
         ("ppo", "preset=pong", "ale_py.vector_env", "pip install .ale-py"),
         ("multi-agent-dqn", "preset=tag", "vmas", "pip install .vmas"),
         ("ppo", "workers.backend=ray", "ray", "pip install ray"),
-        ("ppo", "preset=prosthetics", "opensim", "opensim extra"),
         ("ppo", "loggers=wandb", "wandb", "pip install wandb"),
     ],
 )

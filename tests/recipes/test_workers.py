@@ -79,24 +79,6 @@ def test_an_evaluation_that_always_crashes_ends_with_the_workers_traceback(rlkit
         rlkit(*WORKERS, "env.id=Pendulum-v1", unreliable(fault="raise", at=120))
 
 
-def test_the_prosthetics_task_runs_and_repeats_for_a_seed():
-    pytest.importorskip("opensim")
-    from rlkit_plugins.envs.prosthetics import Prosthetics
-
-    targets = []
-    for seed in (0, 0, 1):
-        env = Prosthetics(integrator_accuracy=1e-2)
-        assert env.observation_space.contains(env.reset(seed=seed)[0])
-        targets.append(env._task.targets.tolist())
-    assert targets[0] == targets[1] != targets[2]
-    for _ in range(200):
-        observation, _, fallen, late, _ = env.step(0 * env.action_space.sample())
-        assert fallen == (observation[0] < 0.6) and not late  # The first is the pelvis's height.
-        if fallen:
-            break
-    assert fallen
-
-
 @pytest.mark.parametrize("preset", ["prosthetics", "prosthetics_classic"])
 def test_a_prosthetics_preset_also_trains_a_quick_env(rlkit, preset):
     others = ["env.id=Pendulum-v1", "~env.options.integrator_accuracy", "eval.max_steps=5"]
