@@ -17,6 +17,7 @@ from rlkit_plugins.cores import usable_cores
 from rlkit_plugins.envs.action_repeat import ActionRepeat
 from rlkit_plugins.envs.atari import AtariEnv, import_ale
 from rlkit_plugins.envs.gym_vector import GymVectorEnv
+from rlkit_plugins.envs.stock_notices import without_notices
 from rlkit_plugins.envs.tensor_env import TensorLevelEnv
 from rlkit_plugins.envs.users_module import import_users_module
 from rlkit_plugins.envs.vmas.env import FastVmasEnv
@@ -82,7 +83,9 @@ def make_env(
         # gymnasium's own envs pass these wrappers' checks, which are not free.
         spec = dataclasses.replace(spec, disable_env_checker=True, order_enforce=False)
     try:
-        vector_env = gym.make_vec(spec, num_envs, wrappers=list(wrappers), **options)
+        vector_env = gym.make_vec(
+            without_notices(spec), num_envs, wrappers=list(wrappers), **options
+        )
     except gym.error.DependencyNotInstalled as error:
         raise UsageError(f"{id} needs a package that is missing. {error}") from error
     except TypeError as error:

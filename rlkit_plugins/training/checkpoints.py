@@ -14,6 +14,7 @@ import torch
 from torchrl.checkpoint import Checkpoint, CheckpointAdapter, CheckpointError, CheckpointRotation
 
 from rlkit_plugins.errors import NotFiniteError, UsageError
+from rlkit_plugins.log_filter import not_logging
 from rlkit_plugins.training import files
 
 FORMAT_VERSION = 2
@@ -145,7 +146,9 @@ def load_checkpoint(path: str | Path, **parts: Any) -> dict[str, Any]:
     """Load each named part in place, and return the checkpoint's metadata."""
     metadata = read_metadata(path := find_checkpoint(path))
     try:
-        _checkpoint(parts).load(path)
+        # Plain arrays do not depend on the versions of the libraries that wrote them.
+        with not_logging("torchrl", "dependency version skew"):
+            _checkpoint(parts).load(path)
     except CheckpointError as error:
         raise UsageError(f"{path} was made with another env or network config. {error}") from error
     return metadata

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,6 +13,8 @@ from PIL import Image
 from torchrl.envs import TransformedEnv
 
 from rlkit_plugins.envs import make_env
+from rlkit_plugins.envs.factory import find_spec
+from rlkit_plugins.envs.stock_notices import is_mujoco
 from rlkit_plugins.training.config import OnPolicyConfig
 from rlkit_plugins.training.env_assembly import (
     build_env,
@@ -37,11 +40,20 @@ def write_gif(
         metadata = training_env.base_env.vector_env.metadata
         if "rgb_array" not in metadata.get("render_modes", ()):
             return False
+        if is_mujoco(find_spec(config.env.id)) and not _has_opengl():
+            # Trying would print GLFW's warnings, and a second try would abort the process.
+            print("There is no GIF, since MuJoCo draws only with a display or MUJOCO_GL=egl.")
+            return False
         steps_a_second = metadata.get("render_fps") or _MOST_FRAMES_A_SECOND
     steps_a_second /= config.env.action_repeat
     stride = math.ceil(steps_a_second / _MOST_FRAMES_A_SECOND)
     save_gif(path, _play(config, training_env, policy, seed, stride), steps_a_second / stride)
     return True
+
+
+def _has_opengl() -> bool:
+    ways = ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL")
+    return sys.platform != "linux" or any(map(os.environ.get, ways))
 
 
 def save_gif(path: Path, frames: Iterable[np.ndarray], frames_a_second: float) -> None:

@@ -1,11 +1,20 @@
 """Shows steps a second, the recent return and the time left."""
 
 import sys
+import threading
 import time
 
 from tqdm import tqdm
 
 _SECONDS_BETWEEN_LINES = 10
+
+
+class _Bar(tqdm):
+    pass
+
+
+# tqdm's own lock is a named semaphore, which is reported as leaked after a kill.
+_Bar.set_lock(threading.RLock())
 
 
 class Progress:
@@ -14,7 +23,7 @@ class Progress:
     def __init__(self, total_steps: int) -> None:
         self._total = total_steps
         layout = "{percentage:3.0f}%|{bar}| {desc}"
-        self._bar = tqdm(total=total_steps, bar_format=layout, dynamic_ncols=True, disable=None)
+        self._bar = _Bar(total=total_steps, bar_format=layout, dynamic_ncols=True, disable=None)
         self._last_line = time.monotonic()
 
     def show(self, step: int, steps_per_second: float, recent_return: float | None) -> None:
@@ -30,7 +39,7 @@ class Progress:
 
     def write(self, line: str) -> None:
         """Print a line that stays, above the bar."""
-        tqdm.write(line)
+        _Bar.write(line)
         sys.stdout.flush()
 
     def close(self) -> None:

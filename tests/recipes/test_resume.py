@@ -325,7 +325,7 @@ def test_a_run_on_workers_resumes(small, stopped, command):
 
 
 @pytest.mark.parametrize("name", sorted(x.name for x in Path(__file__).parents[1].glob("stored/*")))
-def test_a_stored_run_of_each_format_evaluates_exports_plots_and_goes_on(command, name):
+def test_a_stored_run_of_each_format_evaluates_exports_plots_and_goes_on(command, name, caplog):
     old = Path(__file__).parents[1] / "stored" / name
     shutil.copytree(old, RUN)
     assert runs.evaluate(RUN, gif=False).eval_return == pytest.approx(
@@ -334,9 +334,11 @@ def test_a_stored_run_of_each_format_evaluates_exports_plots_and_goes_on(command
     assert runs.export(RUN).exists() and runs.plot(RUN).rows[0]["steps"] == summary(old)["steps"]
     assert "has finished" in command("resume", RUN)
     command("resume", RUN, f"total_steps={2 * summary(old)['steps']}")
+    assert "WARNING" not in caplog.text
     kept = rows(old)
     assert [{k: row[k] for k in kept[0]} for row in rows(RUN)[: len(kept)]] == kept
     assert column(RUN, "step")[-1] == summary(RUN)["steps"] == 2 * summary(old)["steps"]
-    if "lr" in kept[0]:
+    if "epochs" in kept[0]:  # A row of A2C has the mean rate of many batches.
         assert column(RUN, "lr")[len(kept)] == column(old, "lr")[-1]
+    if "lr" in kept[0]:
         assert stored(RUN, "learner")["count"] == 2 * stored(old, "learner")["count"]

@@ -139,3 +139,9 @@ def test_a_users_own_code_is_listed_and_imported_only_when_trusted(rlkit, comman
     with pytest.raises(SystemExit, match=r"(?s)tests.counting:Counting-v0.*trust_code=true"):
         command(name, run)
     assert command(name, run, "trust_code=true") and command("plot", run)
+
+
+def test_a_file_that_an_earlier_release_exported_scores_as_its_run_did():
+    run = Path(__file__).parents[1] / "stored" / "format2_exported"
+    score = evaluate_exported(run, next(run.glob("exports/*.pt2")))
+    assert score == pytest.approx(summary(run)["eval_return"], rel=1e-3)
