@@ -29,7 +29,6 @@ def _config(work: Workload, device: str, **options: object) -> A2CConfig | PPOCo
     config.env.id, config.env.num_envs = work.env_id, work.num_envs
     config.env.normalize_observation = config.env.normalize_reward = work.normalize
     config.eval.every = config.eval.gif_steps = 0
-    config.eval.episodes = config.eval.final_episodes
     if work.atari:
         config.env.options = {"repeat_action_probability": 0.0}
     else:
@@ -39,7 +38,7 @@ def _config(work: Workload, device: str, **options: object) -> A2CConfig | PPOCo
 
 def train(work: Workload, device: str, **options: object) -> Result:
     # The rate leaves the final evaluation out, so the benchmark does not wait for one.
-    unplayed = mock.patch.object(Judge, "evaluate", return_value=Evaluation(0.0, {}))
+    unplayed = mock.patch.object(Judge, "final", return_value=Evaluation(0.0, {}))
     with tempfile.TemporaryDirectory() as folder, unplayed:
         recipe = ppo if work.algorithm == "ppo" else a2c
         summary = recipe.train(_config(work, device, run_dir=folder, **options))

@@ -21,6 +21,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from rlkit_plugins.console import forgiving_output
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.recipes.command_line import (
     CONF,
@@ -42,6 +43,7 @@ _FOLDER_FLAGS, _NAME_FLAGS = (
 )
 
 
+@forgiving_output()
 def launch(train: Callable[[Any], object], schema: type, name: str, default_preset: str) -> None:
     """Call ``train`` with the ``schema`` instance that ``conf/NAME`` and the command line give.
 
@@ -64,13 +66,28 @@ def launch(train: Callable[[Any], object], schema: type, name: str, default_pres
     sys.path.append(os.getcwd())
     ConfigStore.instance().store(name="schema", node=schema)
 
+    failed: list[str] = []
+    launcher = os.getpid()
+
     def run(composed: DictConfig) -> None:
-        with reporting_errors():
-            train(_to_config(composed, schema))
+        job = HydraConfig.get()
+        try:
+            with reporting_errors():
+                train(_to_config(composed, schema))
+        except SystemExit as stop:
+            # One job's error ends no sweep, though a signal does.
+            if job.mode != RunMode.MULTIRUN or not isinstance(stop.code, str):
+                raise
+            print(stop.code, file=sys.stderr)
+            if os.getpid() != launcher:
+                raise RuntimeError(stop.code) from None
+            failed.append(f"#{job.job.num} ({job.job.override_dirname})")
 
     # Python 3.14's argparse refuses a help text that is not a string, and Hydra 1.3 gives it one.
     with mock.patch.object(argparse.ArgumentParser, "_check_help", _accept_help, create=True):
         hydra.main(str(CONF / name), "config", version_base="1.3")(run)()
+    if failed:
+        sys.exit(f"error: {len(failed)} of the sweep's jobs failed: {', '.join(failed)}")
 
 
 def _accept_help(parser: argparse.ArgumentParser, action: argparse.Action) -> None:

@@ -9,6 +9,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.training.config import nearest_option, set_option, walk
+from rlkit_plugins.training.migrations import upgrade_config
 
 
 def read_options(path: Path, schema: type) -> dict[str, Any]:
@@ -21,6 +22,8 @@ def read_options(path: Path, schema: type) -> dict[str, Any]:
     if not isinstance(loaded, DictConfig):
         raise UsageError(f"{path} must hold options and their values, such as total_steps: 1e6.")
     options: Any = OmegaConf.to_container(loaded)
+    if {"run_dir", "init_from", "threads", "compile", "env", "eval"} <= options.keys():
+        options = upgrade_config(options, path.parent)  # It is a run's own config.yaml.
     if "defaults" not in options:
         try:
             _check(
@@ -33,6 +36,10 @@ def read_options(path: Path, schema: type) -> dict[str, Any]:
     return options
 
 
+def _value(config: Any, name: str) -> Any:
+    return next((getattr(x, item.name) for option, x, item in walk(config) if option == name), None)
+
+
 def _check(given: dict[str, Any], into: dict[str, Any], config: Any, prefix: str = "") -> None:
     """Write each value of ``given`` back ``into`` its place, as the type that its option has."""
     known = [name for name, _, _ in walk(config)]
@@ -41,10 +48,13 @@ def _check(given: dict[str, Any], into: dict[str, Any], config: Any, prefix: str
         if "." in str(key) and not prefix:
             group, _, rest = key.partition(".")
             raise UsageError(f"Write {key} as {rest}, indented under a line `{group}:`.")
-        if name in known:
+        is_section = any(x.startswith(f"{name}.") for x in known)
+        if value is None and (is_section or isinstance(_value(config, name), dict | list)):
+            del into[key]  # All of its lines are commented out.
+        elif name in known:
             if "${" not in str(value):
                 into[key] = set_option(config, name, value)
-        elif isinstance(value, dict) and any(x.startswith(f"{name}.") for x in known):
+        elif isinstance(value, dict) and is_section:
             _check(value, value, config, f"{name}.")
         else:
             raise UsageError(f"There is no option {name!r}. {nearest_option(name, known)}")

@@ -1,10 +1,15 @@
 """Runs a function eagerly, traced, compiled, or as a CUDA graph. Nothing else makes that choice."""
 
+import functools
 import importlib
 import os
 import shutil
+import subprocess
 import sys
+import sysconfig
+import tempfile
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,9 +28,23 @@ _MOST_TRACES = 8  # Past that, something changes all the time.
 
 
 def has_compiler() -> bool:
-    """Whether the C++ compiler that ``torch.compile`` would call is installed."""
+    """Whether the C++ compiler that ``torch.compile`` would call can build what it writes."""
     default = {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
-    return shutil.which(os.environ.get("CXX", default)) is not None
+    path = shutil.which(os.environ.get("CXX", default))
+    return path is not None and _can_build(path, sysconfig.get_path("include"))
+
+
+@functools.cache
+def _can_build(compiler: str, headers: str) -> bool:
+    if not Path(headers, "Python.h").exists():
+        return False
+    if sys.platform != "linux":
+        return True
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-std=c++20", "-fopenmp", "-shared", "-fPIC", "-I", headers, "-o", f"{folder}/a"]
+        source = b"#include <Python.h>\n#include <omp.h>\n#include <concepts>\n"
+        trial = subprocess.run([compiler, *flags, "-xc++", "-"], input=source, capture_output=True)
+    return trial.returncode == 0
 
 
 def capture(

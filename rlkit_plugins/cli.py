@@ -7,6 +7,7 @@ import importlib
 import sys
 from typing import Any, NamedTuple
 
+from rlkit_plugins.console import forgiving_output
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.recipes.command_line import parse_arguments, presets_of, reporting_errors
 
@@ -43,6 +44,7 @@ _COMMANDS = {
             **_CHECKPOINT,
             "episodes": "how many; as in the run's final evaluation by default",
             "seed": "for other episodes than those",
+            "eval.actions": "greedy or sampled; as in the run by default",
             "gif": "a file, or false; under RUN/evaluations by default",
             "device": "auto, cpu, cuda or cuda:N",
             **_TRUST,
@@ -94,19 +96,22 @@ def _use_runs(name: str, arguments: list[str]) -> None:
     folders, options = parse_arguments(arguments)
     if not folders or (len(folders) > 1 and name != "plot"):
         raise UsageError(f"Name {'a' if name == 'plot' else 'one'} run folder.\n\n{_help(name)}")
+    if name == "eval" and "actions" in options:
+        options["eval.actions"] = options.pop("actions")
     if name != "resume" and (unknown := options.keys() - _COMMANDS[name].options.keys()):
         raise UsageError(f"There is no option {unknown.pop()!r}.\n\n{_help(name)}")
     runs = _load("runs")
     if name == "resume":
         runs.resume(*folders, **options)
     elif name == "eval":
-        print(runs.evaluate(*folders, **options))
+        print(runs.evaluate(*folders, actions=options.pop("eval.actions", "auto"), **options))
     elif name == "plot":
         print(runs.plot(*folders, **{"out": "comparison.png", **options}))
     else:
         print(f"Wrote {runs.export(*folders, **options)}")
 
 
+@forgiving_output()
 def main() -> None:
     command, *arguments = sys.argv[1:] or ["--help"]
     if command in ("-h", "--help"):

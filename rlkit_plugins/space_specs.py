@@ -31,6 +31,13 @@ def to_spec(space: Space) -> TensorSpec:
     return Bounded(low, high, space.shape, dtype=low.dtype)
 
 
+def classes_of(spec: TensorSpec) -> int | None:
+    """Return the width of a one-hot code for a discrete spec's values, or None for any other."""
+    if isinstance(spec, MultiCategorical):
+        return int(spec.nvec.max())
+    return spec.n if type(spec) is Categorical else None
+
+
 def observation_specs(codec: ObservationCodec, info_keys: Sequence[str]) -> dict[Key, TensorSpec]:
     """Return one env's specs, with one for each of ``info_keys`` that is not an observation."""
     specs = {key: to_spec(space) for key, space in codec.spaces.items()}

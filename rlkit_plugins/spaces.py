@@ -8,6 +8,7 @@ from gymnasium import Space, spaces
 
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.keys import END_FLAGS, Key
+from rlkit_plugins.space_features import ARRAYS, children, features, width
 
 type Arrays = dict[Key, np.ndarray]
 
@@ -26,59 +27,136 @@ def array_dtype(space: Space) -> type[np.generic]:
     return np.float32 if np.issubdtype(space.dtype, np.floating) else np.int64
 
 
-def _supported(space: Space, role: str) -> Space:
-    if not isinstance(
-        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    ):
-        raise UsageError(
-            f"The {role} space {space} is not supported. Wrap the env so that it uses Box, "
-            "Discrete, MultiDiscrete or MultiBinary."
-        )
-    return space
-
-
 def _parts(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Space]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        inner = space.spaces
-        for name, part in inner.items() if isinstance(inner, dict) else enumerate(inner):
+        for name, part in children(space):
             yield from _parts(part, (*path, name))
     else:
         yield path, space
 
 
-def _key(path: tuple[Any, ...], space: Space) -> Key:
+def _names(space: spaces.Dict | spaces.Tuple) -> dict[Any, str]:
+    """Return a name of its own for each entry: its key, unless TorchRL would misread that."""
+    keys = [key for key, _ in children(space)]
+    names = {key: key for key in keys if _is_harmless(key)}
+    for key in (key for key in keys if key not in names):
+        name = f"observation_{key}".replace("observation__", "observation_")
+        while name in names.values():
+            name += "_"
+        names[key] = name
+    return names
+
+
+def _is_harmless(name: Any) -> bool:
+    # TorchRL drops a name that starts with an underscore, and passes names as keywords.
+    return isinstance(name, str) and name[:1] not in ("", "_") and name != "self"
+
+
+def _key(path: tuple[Any, ...], space: Any) -> Key:
     if not path:
-        shape = space.shape or ()
+        shape: Any = space.shape or ()
         is_image = space.dtype == np.uint8 and len(shape) == 3 and shape[-1] in (1, 3, 4)
         return "pixels" if is_image else "observation"
-    names = tuple(f"observation_{name}" if isinstance(name, int) else name for name in path)
-    # TorchRL takes a name that starts with an underscore for a private one, and drops it.
-    names = tuple(f"observation{name}" if name.startswith("_") else name for name in names)
+    names, first = [], _names(space)
+    for step in path:
+        names.append(_names(space)[step])
+        space = space[step]
     if names[0] in _RESERVED:
-        names = (f"observation_{names[0]}", *names[1:])
-    return names[0] if len(names) == 1 else names
+        names[0] = f"observation_{names[0]}"
+        while names[0] in first.values():
+            names[0] += "_"
+    return names[0] if len(names) == 1 else tuple(names)
+
+
+class _Entry:
+    """One part of an observation.
+
+    Attributes:
+        space: that of its arrays. Text, lists and graphs become vectors.
+    """
+
+    def __init__(self, key: Key, path: tuple[Any, ...], source: Space) -> None:
+        self.path, self.source, self._key = path, source, key
+        self._is_array = isinstance(source, ARRAYS)
+        self.space = source if self._is_array else spaces.Box(-np.inf, np.inf, (width(source),))
+        self._dtype, self._start = array_dtype(self.space), start_of(source)
+        self._shape = self.space.shape or ()
+        self._classes = None
+        if isinstance(source, spaces.Discrete | spaces.MultiDiscrete):
+            self._classes = np.uint64(
+                source.n if isinstance(source, spaces.Discrete) else source.nvec
+            )
+
+    def __call__(self, values: Any) -> np.ndarray:
+        """Return one env's value in each row."""
+        if not self._is_array:
+            return np.array([features(self.source, value) for value in values], np.float32)
+        array = stacked(values, self._shape, self._dtype, self._key)
+        if self._start is not None:
+            array = array - self._start
+        # Seen as unsigned, a negative number is large too.
+        if self._classes is not None and (outside := array.view(np.uint64) >= self._classes).any():
+            value = values[outside.nonzero()[0][0]]
+            raise UsageError(
+                f"The env gave {self._key!r} the value {value}, which is outside its space, "
+                f"{self.source}. Correct the space's size, or give it a start."
+            )
+        return array
+
+
+def stacked(values: Any, shape: tuple[int, ...], dtype: Any, name: Key) -> np.ndarray:
+    """Return a new array ``[envs, *shape]``. A value may have more or fewer dims of size 1."""
+    try:
+        array = np.array(values, dtype)
+        if array.shape[1:] == shape:
+            return array
+        if shape == (1,) and array.ndim == 1:
+            return array[:, None]
+    except (ValueError, RuntimeError):
+        pass  # Their shapes differ, or one is a tensor that has a gradient.
+    rows = [np.array(x.tolist() if hasattr(x, "tolist") else x, dtype) for x in values]
+    for row in rows:
+        if row.squeeze().shape != tuple(side for side in shape if side != 1):
+            raise UsageError(
+                f"The env gave {name!r} the shape {list(row.shape)}, but it needs {list(shape)}."
+            )
+    return np.array([row.reshape(shape) for row in rows])
+
+
+def outcome(reward: Any, terminated: Any, truncated: Any) -> tuple[np.ndarray, ...]:
+    """Return each env's reward and end flags as ``[envs, 1]``."""
+    return (
+        stacked(reward, (1,), np.float32, "reward"),
+        stacked(terminated, (1,), bool, "terminated"),
+        stacked(truncated, (1,), bool, "truncated"),
+    )
 
 
 class ObservationCodec:
     """Names an observation's parts, and copies them into arrays that match their specs.
 
     A lone image is ``"pixels"`` and any other lone space ``"observation"``. A Dict keeps its keys.
+
+    Attributes:
+        spaces: that of each entry's arrays.
+        sources: the env's own space for each entry.
     """
 
     def __init__(self, space: Space) -> None:
-        parts = [(_key(path, part), path, part) for path, part in _parts(space)]
-        self.spaces = {key: _supported(part, "observation") for key, _, part in parts}
-        self._parts = [(key, path, array_dtype(part), start_of(part)) for key, path, part in parts]
+        self._entries = {
+            (key := _key(path, space)): _Entry(key, path, part) for path, part in _parts(space)
+        }
+        self.spaces = {key: entry.space for key, entry in self._entries.items()}
+        self.sources = {key: entry.source for key, entry in self._entries.items()}
 
     def convert(self, observations: Any, *, listed: bool) -> Arrays:
         """Convert a vector env's observation or, if ``listed``, one observation for each env."""
         arrays = {}
-        for key, path, dtype, start in self._parts:
+        for key, entry in self._entries.items():
             part = observations
-            if path:
+            if path := entry.path:
                 part = [_at(path, x) for x in part] if listed else _at(path, part)
-            array = np.array(part, dtype)
-            arrays[key] = array if start is None else array - start
+            arrays[key] = entry(part)
         return arrays
 
 
@@ -103,7 +181,12 @@ class ActionCodec:
 
     def __init__(self, space: Space) -> None:
         self._rounds = isinstance(space, spaces.Box) and space.dtype.kind != "f"
-        self.space = _supported(space, "action")
+        if not isinstance(space, ARRAYS):
+            raise UsageError(
+                f"The action space {space} is not supported. Wrap the env so that it uses Box, "
+                "Discrete, MultiDiscrete or MultiBinary."
+            )
+        self.space: Space = space
         if isinstance(space, spaces.Box) and self._rounds:
             low, high = (bound.astype(np.float32) for bound in (space.low, space.high))
             self.space = spaces.Box(low, high)

@@ -7,6 +7,7 @@ buffers. The results are the eager ones, up to rounding.
 """
 
 import operator
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -23,6 +24,7 @@ from rlkit_plugins.keys import Key
 from rlkit_plugins.tensor_level import Tensors
 
 _aten = torch.ops.aten
+_recording = threading.RLock()  # torch.fx patches classes, for the whole process, as it records.
 
 
 class Trace:
@@ -59,7 +61,8 @@ class Trace:
 
         # One tensor that is given twice would be recorded as one input.
         copies = (x.clone(memory_format=torch.contiguous_format) for x in data.values())
-        self._module = make_fx(flat)(*copies)
+        with _recording:
+            self._module = make_fx(flat)(*copies)
         self._module.graph.eliminate_dead_code()
         self._keys, self._program = list(result), _Program(self._module)
         return result

@@ -100,9 +100,7 @@ class Actor:
         self._run = capture(self._run_stages, cuda_graph=graph)
 
         specs = [env.observation_spec.get(key, None) for key in self.in_keys]
-        vectors = all(
-            s is not None and s.dtype == torch.float32 and s.ndim in (2, 3) for s in specs
-        )
+        vectors = all(s is not None and s.dtype == torch.float32 and s.ndim > 1 for s in specs)
         self._may_use_arrays = vectors and env_device.type == "cpu" and env.ndim == 1
         self.begin()
 

@@ -103,8 +103,12 @@ class PolicyCollector(BaseCollector):
 
 
 def drop_private_keys(batch: TensorDictBase) -> None:
-    """Remove the entries whose names start with an underscore, as TorchRL's collectors do."""
-    if private := [key for key in batch.keys(True) if as_path(key)[-1].startswith("_")]:
+    """Remove the entries whose names start with an underscore, as TorchRL's collectors do.
+
+    A group of agents that has such a name stays.
+    """
+    private = [key for key in batch.keys(True) if as_path(key)[-1].startswith("_")]
+    if private := [key for key in private if (as_path(key)[-1], "action") not in batch]:
         batch.exclude(*private, inplace=True)
 
 

@@ -44,13 +44,14 @@ class Dispatcher:
         length: int,
         seed: int | None,
         trajectories: int,
+        lockstep: bool,
     ) -> None:
         self._pool, self._chain, self._actor, self._schedule = pool, chain, actor, schedule
         count = chain.env.batch_size[0]
         self._rows = np.arange(count).reshape(pool.size, -1)
         self._envs = self._rows.shape[1]
         self._store = FragmentStore(schedule.slots, length, self._envs)
-        self._seed, self._lives = seed, [0] * pool.size
+        self._seed, self._lives, self._lockstep = seed, [0] * pool.size, lockstep
         self._ids, self.trajectories = np.arange(count) + trajectories, trajectories + count
         self._returns, self._lengths = np.zeros(count), np.zeros(count, np.int64)
         self._resetting: dict[int, np.ndarray] = {}
@@ -111,6 +112,10 @@ class Dispatcher:
         return self._rows[workers[0]] if len(workers) == 1 else self._rows[workers].ravel()
 
     def _act(self) -> None:
+        if self._lockstep:
+            if len(self._ready) < self._pool.size:
+                return
+            self._ready.sort()
         admitted = {w: at for w in self._ready if (at := self._schedule.admit(w)) is not None}
         if not admitted:
             return

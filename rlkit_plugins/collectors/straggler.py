@@ -52,6 +52,8 @@ class StragglerCollector(PolicyCollector):
             has fewer rows than there are envs.
         drop_late: instead, take one fragment from each of the first workers to finish, and throw
             away the steps of the others. No step lags.
+        lockstep: act only when all simulators are ready, so that a seed repeats the steps of a
+            policy whose transforms are frozen. Every step then waits for the slowest.
         timeout: seconds for one step or reset of one simulator.
         max_failures: this many in a row, in one worker, raise a ``WorkerError``.
         info_keys: numbers to copy from each step's ``info``, as in ``GymVectorEnv``.
@@ -77,6 +79,7 @@ class StragglerCollector(PolicyCollector):
         transform: Transform | None = None,
         max_lag: int | None = None,
         drop_late: bool = False,
+        lockstep: bool = False,
         timeout: float = 300.0,
         max_failures: int = 5,
         info_keys: Sequence[str] = (),
@@ -113,6 +116,7 @@ class StragglerCollector(PolicyCollector):
             self.shutdown()
             raise
         self._seed: int | None = None
+        self._lockstep = lockstep
         self._dispatcher: Dispatcher | None = None
         self._latest: dict[str, float] = {}
         self._failures, self._interrupted = 0, False
@@ -211,6 +215,7 @@ class StragglerCollector(PolicyCollector):
                 self.fragment_length,
                 self._seed,
                 given,
+                self._lockstep,
             )
         self._seed = None if self._seed is None else derive_seeds(1, self._seed, 0, 0)[0]
         self._must_reset = False

@@ -1,8 +1,10 @@
-"""Action repeat for single gymnasium envs, which gymnasium 1.2 lacks."""
+"""Action repeat for single gymnasium envs."""
 
 from typing import Any
 
 import gymnasium as gym
+
+from rlkit_plugins.spaces import stacked
 
 
 class ActionRepeat(gym.Wrapper):
@@ -16,7 +18,7 @@ class ActionRepeat(gym.Wrapper):
         total = 0.0
         for _ in range(self.repeats):
             observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
+            total += stacked([reward], (), float, "reward").item()
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated, info

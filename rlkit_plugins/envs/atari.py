@@ -9,6 +9,7 @@ import torch
 from torchrl.data import Bounded, Categorical, TensorSpec
 
 from rlkit_plugins.cores import usable_cores
+from rlkit_plugins.envs.atari_game import offered_actions
 from rlkit_plugins.envs.simulator import SimulatorEnv
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.keys import END_OF_LIFE, Key
@@ -98,10 +99,7 @@ class AtariEnv(SimulatorEnv):
             # ALE's own limit returns a stale final frame, so we count frames ourselves.
             max_num_frames_per_episode=2**30,
         )
-        choices = int(emulator.single_action_space.n)
-        offered = np.arange(choices) if actions is None else np.array(actions, np.int64)
-        if offered.size == 0 or offered.min() < 0 or offered.max() >= choices:
-            raise UsageError(f"AtariEnv: actions={actions} must be from 0 to {choices - 1}.")
+        offered = offered_actions(actions, int(emulator.single_action_space.n))
         frame_shape = (*size, 1 if grayscale else 3)
         specs: dict[Key, TensorSpec] = {"pixels": Bounded(0, 255, frame_shape, dtype=torch.uint8)}
         if life_loss:

@@ -16,12 +16,14 @@ from gymnasium.envs.registration import EnvSpec
 from rlkit_plugins.cores import usable_cores
 from rlkit_plugins.envs.action_repeat import ActionRepeat
 from rlkit_plugins.envs.atari import AtariEnv, import_ale
+from rlkit_plugins.envs.atari_game import PREPROCESSING, LifeLoss, make_game
 from rlkit_plugins.envs.gym_vector import GymVectorEnv
 from rlkit_plugins.envs.stock_notices import without_notices
 from rlkit_plugins.envs.tensor_env import TensorLevelEnv
 from rlkit_plugins.envs.users_module import import_users_module
 from rlkit_plugins.envs.vmas.env import FastVmasEnv
 from rlkit_plugins.errors import UsageError
+from rlkit_plugins.keys import END_OF_LIFE
 
 VMAS_PREFIX = "vmas/"
 _MOST_STEP_THREADS = 4  # A quarter or so of a MuJoCo step is Python, which runs one at a time.
@@ -42,9 +44,10 @@ def make_env(
     """Return ``num_envs`` copies of the env that gymnasium knows as ``id``.
 
     ``module:Name-v0`` imports ``module`` first. An Atari id gives an ``AtariEnv``, with
-    ``options`` on top of the id's own settings. Any other id, and an Atari one with ``wrappers``
-    or settings that only the single-game emulator has, gives a ``GymVectorEnv``; then ``options``
-    are the env's own arguments. ``vmas/simple_tag`` and ``vmas/module:Class`` give a
+    ``options`` on top of the id's own settings. With ``wrappers``, or settings that only the
+    single-game emulator has, it gives a ``GymVectorEnv`` that takes the same options. So does any
+    other id, whose ``options`` are the env's own arguments.
+    ``vmas/simple_tag`` and ``vmas/module:Class`` give a
     ``FastVmasEnv``.
 
     Args:
@@ -66,7 +69,7 @@ def make_env(
             )
         return FastVmasEnv(id.removeprefix(VMAS_PREFIX), num_envs, device=device, **options)
     spec = find_spec(id)
-    if not wrappers and runs_on_atari_env(spec, options):
+    if runs_on_atari_env(spec, options) and not wrappers:
         settings = {**spec.kwargs, **options}
         settings["frameskip"] = settings.get("frameskip", 4) * action_repeat
         return AtariEnv(num_envs=num_envs, device=device, **settings)
@@ -77,6 +80,12 @@ def make_env(
         step_threads = min(usable_cores(), _MOST_STEP_THREADS) if independent else 1
     if action_repeat > 1:
         wrappers = [*wrappers, partial(ActionRepeat, repeats=action_repeat)]
+    if is_atari_game(spec):
+        options.pop("num_threads", None)
+        if options.pop("life_loss", False):
+            wrappers, info_keys = [*wrappers, LifeLoss], [*info_keys, END_OF_LIFE]
+        if options.keys() & PREPROCESSING:
+            spec = dataclasses.replace(spec, entry_point=make_game)
     # Native vector envs cannot reset one env alone, so they cannot give exact transitions.
     options = {"vectorization_mode": "sync", **options}
     if str(spec.entry_point).startswith("gymnasium.envs."):
@@ -109,16 +118,7 @@ def runs_on_atari_env(spec: EnvSpec, options: dict[str, Any]) -> bool:
     for name in settings.keys() - _ATARI_OPTIONS - single_game_options.keys():
         if name not in ("max_episode_steps", "vectorization_mode", "vector_kwargs"):
             raise UsageError(f"{spec.id} has no option {name!r}.{_hint(name, _ATARI_OPTIONS)}")
-    needs_single = sorted(settings.keys() - _ATARI_OPTIONS)
-    if not isinstance(settings.get("frameskip", 4), int):
-        needs_single.append("a random frameskip")
-    needs_vector = sorted((settings.keys() & _ATARI_OPTIONS) - single_game_options.keys())
-    if needs_single and needs_vector:
-        raise UsageError(
-            f"{spec.id}: {needs_single[0]} needs ale-py's single-game env, so it cannot be "
-            f"combined with {needs_vector[0]}, an option of the vector emulator."
-        )
-    return not needs_single
+    return settings.keys() <= _ATARI_OPTIONS and isinstance(settings.get("frameskip", 4), int)
 
 
 def find_spec(id: str) -> EnvSpec:
@@ -137,7 +137,8 @@ def find_spec(id: str) -> EnvSpec:
     if dropped := re.fullmatch(r"(\w+)Deterministic-v([04])", name):
         sticky = " with repeat_action_probability=0" if dropped[2] == "4" else ""
         raise UsageError(f"ale-py has dropped {name}. Use ALE/{dropped[1]}-v5{sticky}.")
-    raise UsageError(f"There is no env {name!r}.{_hint(name, gym.registry)}")
+    way = "" if module else f" If a package or a file of yours registers it, write package:{name}."
+    raise UsageError(f"There is no env {name!r}.{_hint(name, gym.registry)}{way}")
 
 
 def _hint(name: str, known: Any) -> str:

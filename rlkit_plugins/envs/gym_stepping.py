@@ -1,5 +1,6 @@
 """Steps a gymnasium vector env so that no row is reset, or stepped, unless we ask for it."""
 
+import contextlib
 import copy
 from typing import Any
 
@@ -110,6 +111,8 @@ def make_stepper(
     same_step = _mode(vector_env) == AutoresetMode.SAME_STEP
     if not same_step:
         _check_for_broken_masks(vector_env)
+    elif _is_generic(vector_env):
+        _check_for_reused_arrays(vector_env.unwrapped)
     masks = _is_generic(vector_env) or _honours_reset_mask(vector_env.unwrapped)
     if masks or same_step:
         return MaskedStepper(vector_env, codec, masks)
@@ -148,6 +151,22 @@ def _check_for_broken_masks(vector_env: VectorEnv) -> None:
         raise UsageError(
             "An AsyncVectorEnv without shared memory still autoresets after a masked reset, which "
             'invents a step. Pass it shared_memory=True or autoreset_mode="SameStep".'
+        )
+
+
+def _check_for_reused_arrays(vector_env: Any) -> None:
+    """In same-step mode gymnasium resets an env before it has copied the final observation."""
+    own = getattr(vector_env, "envs", None)
+    with contextlib.nullcontext(own[0]) if own else vector_env.env_fns[0]() as env:
+        env.reset()
+        last = env.step(env.action_space.sample())[0]
+        kept = copy.deepcopy(last)
+        env.reset()
+        reused = not data_equivalence(last, kept, exact=True)
+    if reused:
+        raise UsageError(
+            "The env's reset overwrites the array that its step returned, so same-step autoreset "
+            'loses final observations. Use autoreset_mode="NextStep", or return a copy.'
         )
 
 

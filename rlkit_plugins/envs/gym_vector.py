@@ -1,6 +1,7 @@
 """A TorchRL env over any gymnasium vector env."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from rlkit_plugins.envs.gym_stepping import make_stepper
 from rlkit_plugins.envs.simulator import SimulatorEnv
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.space_specs import observation_specs, to_spec
-from rlkit_plugins.spaces import ActionCodec, Arrays, ObservationCodec
+from rlkit_plugins.spaces import ActionCodec, Arrays, ObservationCodec, outcome
 
 
 class GymVectorEnv(SimulatorEnv):
@@ -25,6 +26,9 @@ class GymVectorEnv(SimulatorEnv):
             takes precedence.
         step_threads: the most threads that may step a ``SyncVectorEnv``'s envs, which must then
             share no state. It pays for simulators that release Python's lock, as MuJoCo does.
+
+    Attributes:
+        sources: the gymnasium space behind each observation.
     """
 
     def __init__(
@@ -47,28 +51,24 @@ class GymVectorEnv(SimulatorEnv):
         specs = observation_specs(codec, info_keys)
         super().__init__(vector_env.num_envs, specs, to_spec(actions.space), device)
         self.info_keys = [key for key in info_keys if key not in codec.spaces]
-        self._actions = actions
+        self.sources, self._actions = codec.sources, actions
         self._stepper = make_stepper(vector_env, codec, step_threads)
         self.vector_env = self._stepper.vector_env
 
     def _reset_simulators(self, rows: list[int], seeds: list[int | None]) -> Arrays:
-        arrays = self._stepper.reset(rows, seeds)
+        with torch.enable_grad():
+            arrays = self._stepper.reset(rows, seeds)
         for key in self.info_keys:
             arrays[key] = np.full((len(rows), 1), np.nan, np.float32)
         return arrays
 
-    def _step_simulators(
-        self, action: np.ndarray
-    ) -> tuple[Arrays, np.ndarray, np.ndarray, np.ndarray]:
-        observations, reward, terminated, truncated = self._stepper.step(self._actions(action))
+    def _step_simulators(self, action: np.ndarray) -> tuple[Any, ...]:
+        # Collectors turn gradients off, and an env may train a model of its own.
+        with torch.enable_grad():
+            observations, *ending = self._stepper.step(self._actions(action))
         for key in self.info_keys:
             observations[key] = np.array(self._stepper.reported(key), np.float32).reshape(-1, 1)
-        return (
-            observations,
-            np.array(reward, np.float32).reshape(-1, 1),
-            np.array(terminated, bool).reshape(-1, 1),
-            np.array(truncated, bool).reshape(-1, 1),
-        )
+        return observations, *outcome(*ending)
 
     def render(self) -> np.ndarray | None:
         """Return the first env's picture, if it was made with ``render_mode="rgb_array"``."""

@@ -8,17 +8,21 @@ from typing import Any, TypeGuard
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchrl.data import Categorical, MultiCategorical, TensorSpec
+from torchrl.data import TensorSpec
 
 from rlkit_plugins import torchrl_private
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.functional.live_units import without_dead_units
 from rlkit_plugins.functional.pixels import frame_differences
 from rlkit_plugins.functional.static_background import Convolution, convolve_changes
+from rlkit_plugins.functional.vectors import as_vector
+from rlkit_plugins.host_arrays import ArrayFunction, array_function
+from rlkit_plugins.space_specs import classes_of
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 _FEWEST_IMAGES_TO_SHARE = 32
 _WIDE_LAYER = 2**18
+_MOST_WEIGHTS = 200_000_000
 
 
 def orthogonal[Layer: (nn.Linear, nn.Conv2d)](layer: Layer, gain: float = math.sqrt(2)) -> Layer:
@@ -29,6 +33,15 @@ def orthogonal[Layer: (nn.Linear, nn.Conv2d)](layer: Layer, gain: float = math.s
     return layer
 
 
+def check_sizes(sizes: Sequence[int], copies: int = 1) -> None:
+    """Raise if ``copies`` of the linear layers between ``sizes`` are too large to be meant."""
+    if (weights := copies * sum(a * b for a, b in pairwise(sizes))) > _MOST_WEIGHTS:
+        raise UsageError(
+            f"Layers of sizes {list(sizes)} have {weights:,} weights, and the limit is "
+            f"{_MOST_WEIGHTS:,}. Use narrower hidden layers, or a smaller observation."
+        )
+
+
 class MLP(nn.Sequential):
     """Linear layers of the given ``sizes``, input first, each followed by ``activation``."""
 
@@ -37,6 +50,7 @@ class MLP(nn.Sequential):
         if activation not in ACTIVATIONS:
             raise UsageError(f"activation={activation!r} must be one of {list(ACTIVATIONS)}.")
         self.out_features = sizes[-1]
+        check_sizes(sizes)
         for inputs, outputs in pairwise(sizes):
             self.extend([orthogonal(nn.Linear(inputs, outputs)), ACTIVATIONS[activation]()])
 
@@ -44,15 +58,21 @@ class MLP(nn.Sequential):
 class VectorTrunk(nn.Module):
     """An ``MLP`` over any number of observations, given their unbatched specs.
 
-    Discrete values become one-hot, bytes are scaled to 0..1, and all are flattened and joined.
+    Discrete values become one-hot, and all are flattened and joined. With ``scale_bytes``, those of
+    dtype uint8 are divided by 255.
     """
 
     def __init__(
-        self, specs: Sequence[TensorSpec], hidden: Sequence[int], activation: str = "tanh"
+        self,
+        specs: Sequence[TensorSpec],
+        hidden: Sequence[int],
+        activation: str = "tanh",
+        *,
+        scale_bytes: bool = True,
     ) -> None:
         super().__init__()
         self.dims = [len(spec.shape) for spec in specs]
-        self.classes = [_classes(spec) for spec in specs]
+        self.classes, self.scale_bytes = [classes_of(spec) for spec in specs], scale_bytes
         inputs = sum(
             spec.shape.numel() * (classes or 1)
             for spec, classes in zip(specs, self.classes, strict=True)
@@ -63,19 +83,15 @@ class VectorTrunk(nn.Module):
     def forward(self, *observations: Tensor) -> Tensor:
         parts = []
         for value, dims, classes in zip(observations, self.dims, self.classes, strict=True):
-            batch = value.shape[: value.ndim - dims]
-            if classes:
-                value = value.unsqueeze(-1) == torch.arange(classes, device=value.device)
-            elif value.dtype == torch.uint8:
-                value = value / 255
-            parts.append(value.reshape(*batch, -1).float())
-        return self.mlp(torch.cat(parts, -1))
+            scaled = value / 255 if self.scale_bytes and value.dtype == torch.uint8 else value
+            parts.append(as_vector(scaled, dims, classes))
+        return self.mlp(parts[0] if len(parts) == 1 else torch.cat(parts, -1))
 
-
-def _classes(spec: TensorSpec) -> int | None:
-    if isinstance(spec, MultiCategorical):
-        return int(spec.nvec.max())
-    return spec.n if type(spec) is Categorical else None
+    def array_function(self, rows: int) -> ArrayFunction | None:
+        if self.classes != [None] or (mlp := array_function(self.mlp, rows)) is None:
+            return None
+        (dims,) = self.dims
+        return lambda x: mlp(x.reshape(*x.shape[: x.ndim - dims], -1))
 
 
 class ConvTrunk(nn.Module):
@@ -108,6 +124,7 @@ class ConvTrunk(nn.Module):
         channels, height, width = shape
         if channels % diff_frames:
             raise UsageError(f"{channels} channels are not a stack of {diff_frames} frames.")
+        check_sizes([channels, channels])
         # Scaling and differencing are linear in the channels. Applied to the first layer's weights
         # they give the same function and gradients, with no pass over the batch.
         mixing = frame_differences(torch.eye(channels), diff_frames, scale, dim=-2)
@@ -119,6 +136,7 @@ class ConvTrunk(nn.Module):
                     f"Images of shape {list(shape)} are down to {height}×{width} when they reach "
                     f"a {kernel}×{kernel} convolution. Use larger images or smaller kernels."
                 )
+            check_sizes([channels * kernel**2, filters])
             layers.append(orthogonal(nn.Conv2d(channels, filters, kernel, stride)))
             channels = filters
             height, width = ((side - kernel) // stride + 1 for side in (height, width))

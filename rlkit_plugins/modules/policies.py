@@ -22,6 +22,8 @@ class ActorCritic(nn.Module):
             float a Gaussian whose deviation starts at ``exp(log_std)``.
         critic_trunk: the critic's own trunk. By default it shares ``trunk``.
         critic: with False there is no value head, and the attribute ``critic`` is None.
+        scale_actions: a Gaussian starts in the middle of its bounds, and its mean and deviation
+            are learned in units of half their distance.
 
     Attributes:
         actor: a stock ``ProbabilisticActor``, for losses.
@@ -45,10 +47,13 @@ class ActorCritic(nn.Module):
         in_keys: Sequence[Key] = ("observation",),
         log_std: float = 0.0,
         critic: bool = True,
+        scale_actions: bool = True,
     ) -> None:
         super().__init__()
         self.trunk, self.critic_trunk = trunk, critic_trunk
-        self.action_head, parameters, distribution = action_head(features, action_spec, log_std)
+        self.action_head, parameters, distribution = action_head(
+            features, action_spec, log_std, scale_actions
+        )
 
         # An observation may well be called "loc" or "hidden".
         taken = {as_path(key)[0] for key in in_keys}

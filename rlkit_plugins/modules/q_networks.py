@@ -16,6 +16,7 @@ from rlkit_plugins.errors import UsageError
 from rlkit_plugins.functional.q_values import best_action, epsilon_greedy
 from rlkit_plugins.host_arrays import ArrayFunction, array_function
 from rlkit_plugins.keys import ACTION_MASK, Key, as_path
+from rlkit_plugins.modules.networks import check_sizes
 
 MIXERS = ("none", "vdn", "qmix")
 
@@ -137,6 +138,7 @@ class GroupQ(nn.Module):
         dims = [specs[key].ndim - 1 for key in keys]
         agents, inputs = action.shape[0], sum(specs[key].shape[1:].numel() for key in keys)
         layers: list[nn.Module] = []
+        check_sizes([inputs, *hidden, action.n], 1 if shared else agents)
         for sizes in pairwise([inputs, *hidden, action.n]):
             layers += [nn.Linear(*sizes) if shared else AgentLinear(agents, *sizes), nn.ReLU()]
         values, chosen = (group, "action_value"), (group, "chosen_action_value")

@@ -84,7 +84,7 @@ class Estimator(TensorDictModuleBase):
                 )
             next_value = self._values.after(read, value, final_observations(batch))
         if in_next(END_OF_LIFE) in batch:
-            lost = read(in_next(END_OF_LIFE))
+            lost = read(in_next(END_OF_LIFE)).bool()
             done, terminated = done | lost, terminated | lost
         # One flag for each env applies to all of its agents.
         done, terminated = (

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from torchrl.collectors import bootstrap_estimate
 
+from rlkit_plugins.console import score_text
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.runs.opening import opened
 from rlkit_plugins.training.config import check_ranges, set_option
-from rlkit_plugins.training.judging import FINAL, Judge
+from rlkit_plugins.training.judging import Judge
 
 _RESAMPLES = 5000
 
@@ -48,6 +49,7 @@ def evaluate(
     checkpoint: str | int = "last",
     episodes: int | None = None,
     seed: int | None = None,
+    actions: str = "auto",
     gif: bool | str | Path = True,
     device: str | None = None,
     trust_code: bool = False,
@@ -59,26 +61,37 @@ def evaluate(
     Args:
         run: a run folder, or one checkpoint.
         checkpoint: ``"last"``, ``"best"`` or a step.
-        episodes: at least this many. The run's ``eval.final_episodes`` by default.
+        episodes: at least this many. As many as in the run's final evaluation by default.
         seed: for other episodes than the run's own seed gives.
+        actions: ``"greedy"`` or ``"sampled"``, in place of the run's own ``eval.actions``.
         gif: where to write one, or False. By default it goes into the run's ``evaluations/``.
         trust_code: import the code that the run's config names, whatever it is.
     """
-    if episodes is not None and not (isinstance(episodes, int) and episodes >= 2):
-        raise UsageError(f"episodes={episodes} must be a whole number, and at least 2.")
+    if episodes is not None and not (isinstance(episodes, int) and 2 <= episodes <= 1_000_000):
+        raise UsageError(f"episodes={episodes} must be a whole number, at least 2 and at most 1e6.")
     changes = {} if device is None else {"device": device}
-    with opened(run, checkpoint, trust_code, changes) as (config, env, model, step, folder):
+    path = None if isinstance(gif, bool | None) else Path(gif).expanduser().absolute()
+    with opened(run, checkpoint, trust_code, changes) as (
+        config,
+        env,
+        model,
+        step,
+        folder,
+        lengths,
+    ):
         if seed is not None:
             set_option(config, "seed", seed)
-            check_ranges(config)
+        if actions != "auto":
+            set_option(config, "eval.actions", actions)
+        check_ranges(config)
         config.eval.gif_steps = config.eval.gif_steps or type(config.eval)().gif_steps
-        path = None
-        if gif:
-            path = folder / "evaluations" / f"step_{step:010d}.gif" if gif is True else Path(gif)
+        if gif is True:
+            path = folder / "evaluations" / f"step_{step:010d}.gif"
         judge = Judge(config, env, model)
+        env.close()  # Some simulators allow only one instance at a time.
         try:
-            evaluation = judge.evaluate(episodes or config.eval.final_episodes, FINAL, step)
-            filmed = path is not None and judge.write_gif(path.expanduser(), step)
+            evaluation = judge.final(step, lengths, episodes)
+            filmed = path is not None and judge.write_gif(path, step)
         finally:
             judge.close()
     returns = {group: list(values) for group, values in evaluation.returns.items()}
@@ -87,7 +100,9 @@ def evaluate(
     lines.append(evaluation.report)
     for group, (low, high) in intervals.items():
         whose = f" of {group}" if len(intervals) > 1 else ""
-        lines.append(f"95% confidence interval of the mean{whose}: {low:.1f} to {high:.1f}")
+        lines.append(
+            f"95% confidence interval of the mean{whose}: {score_text(low, high, between=' to ')}"
+        )
     lines += [f"Wrote {path}"] * filmed
     several = len(returns) > 1
     return EvalResult(

@@ -15,7 +15,8 @@ from rlkit_plugins.modules import ActorCritic
 from rlkit_plugins.runs.opening import Opened, opened
 from rlkit_plugins.runs.standalone import Standalone, cannot_export
 from rlkit_plugins.training import files
-from rlkit_plugins.training.env_assembly import key_name
+from rlkit_plugins.training.inputs import key_name
+from rlkit_plugins.training.plain import plain
 from rlkit_plugins.training.playing import freeze_normalizers, playing
 from rlkit_plugins.transforms.stored import episode_starts
 
@@ -62,7 +63,7 @@ def export(
     default = policy.folder / "exports" / f"step_{policy.step:010d}.pt2"
     path = default if out is None else Path(out).expanduser()
     about = {
-        "env": {"id": policy.config.env.id, "options": policy.config.env.options},
+        "env": {"id": policy.config.env.id, "options": plain(policy.config.env.options)},
         "step": policy.step,
         "inputs": {key_name(k): _form(x) for k, x in zip(module.inputs, inputs, strict=True)},
         "padding": {key_name(key): stack.padding for key, stack in module.windows.items()},

@@ -3,7 +3,7 @@
 import re
 import statistics
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ from rlkit_plugins.training.folder import STOCK
 from rlkit_plugins.training.metrics import Columns, read_metrics
 from rlkit_plugins.training.saved_config import RECIPES, experiment, read_saved, to_config
 
+AGAINST_STEPS = ("entropy", "loss_objective", "loss_critic", "loss")
+PLOTTED = {"episode_return", "seconds", *AGAINST_STEPS}
 _LONGEST_LABEL = 60
 
 
@@ -21,6 +23,11 @@ class Record(NamedTuple):
     options: dict[str, Any]  # Without the seed.
     metrics: Columns
     summary: dict[str, Any] | None  # None until the run has finished.
+    identity: Hashable  # The same in a copy of the folder.
+
+    @property
+    def progress(self) -> tuple[bool, int]:
+        return self.summary is not None, len(self.metrics.get("step", ()))
 
 
 def _folders(path: Path) -> list[Path]:
@@ -36,15 +43,18 @@ def _folders(path: Path) -> list[Path]:
 
 def _read(path: Path) -> Record:
     config = to_config(read_saved(path))
-    recipe = (read_json(path / "run.json") or {}).get("recipe", RECIPES[type(config)])
+    origin = read_json(path / "run.json") or {}
+    recipe = origin.get("recipe", RECIPES[type(config)])
     options = {"recipe": str(recipe).removeprefix(STOCK), **experiment(config)}
     # When and how a run was watched does not change what it learned.
     options = {k: x for k, x in options.items() if not re.match(r"seed$|log_steps|eval\.gif", k)}
     if config.target_return is None:
-        del options["eval.every"]
-    return Record(
-        path, options, read_metrics(path / "metrics.csv"), read_json(path / "summary.json")
-    )
+        del options["eval.every"], options["eval.share"]
+    if "resized_at" in origin:  # Its schedules were those of another length until then.
+        options["extended_at"] = origin["resized_at"]
+    metrics = read_metrics(path / "metrics.csv", PLOTTED)
+    identity = config.seed, origin.get("id") or tuple(metrics.get("seconds", ())[:3])
+    return Record(path, options, metrics, read_json(path / "summary.json"), identity)
 
 
 def group_runs(paths: Sequence[str | Path]) -> dict[str, list[Record]]:
@@ -55,7 +65,9 @@ def group_runs(paths: Sequence[str | Path]) -> dict[str, list[Record]]:
         same = next((group for group in groups if group[0].options == record.options), None)
         if same is None:
             groups.append(same := [])
-        same.append(record)
+        copies = [record, *(x for x in same if x.identity == record.identity)]
+        same[:] = [x for x in same if x.identity != record.identity]
+        same.append(max(copies, key=lambda copy: copy.progress))
     labels = [_label(group, groups) for group in groups]
     return {
         label if labels.count(label) == 1 else f"{label} like {group[0].path}": group

@@ -1,7 +1,8 @@
 """Rebuilds the policy of a checkpoint, with its env's transforms."""
 
+import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from rlkit_plugins.training import (
     checkpoints,
 )
 from rlkit_plugins.training.defaults import fill_in
+from rlkit_plugins.training.eval_sizes import Lengths
+from rlkit_plugins.training.log import Log
 from rlkit_plugins.training.playing import own_random_stream
 from rlkit_plugins.training.reopening import reopen
 from rlkit_plugins.training.saved_config import RecipeConfig
@@ -30,6 +33,7 @@ class Opened(NamedTuple):
     model: ActorCritic | MultiAgentQ
     step: int
     folder: Path  # The run's, or the one that a lone checkpoint is in.
+    lengths: Lengths
 
 
 def _choose(run: Path, checkpoint: str | int) -> Path:
@@ -59,12 +63,13 @@ def opened(
 ) -> Iterator[Opened]:
     """``run`` is a run folder or a checkpoint. The caller's random streams are left alone."""
     path = _choose(Path(run).expanduser(), checkpoint)
+    folder = path.parents[1] if path.parent.name == "checkpoints" else path.parent
     metadata = checkpoints.read_metadata(path)
-    config = reopen(metadata["config"], trust_code, changes, local=True)
+    config = reopen(metadata["config"], folder, trust_code, changes, local=True)
     config.compile = config.env.watch = False
     if fp32 and not isinstance(config, DQNConfig):
         config.precision = "fp32"
-    with own_random_stream(config.seed):
+    with own_random_stream(config.seed), chdir(os.getcwd()):  # An env may move elsewhere.
         fill_in(config, metadata["config"], training=False)
         model: ActorCritic | MultiAgentQ
         if isinstance(config, DQNConfig):
@@ -73,7 +78,7 @@ def opened(
             model = build_model(config, env := build_env(config, 1))
         try:
             checkpoints.load_checkpoint(path, model=model, transforms=TransformState(env))
-            folder = path.parents[1] if path.parent.name == "checkpoints" else path.parent
-            yield Opened(config, env, model, metadata["step"], folder)
+            (log := Log(())).restore(metadata["progress"]["log"])
+            yield Opened(config, env, model, metadata["step"], folder, log.lengths)
         finally:
             env.close(raise_if_closed=False)

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from rlkit_plugins.console import score_text
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.runs.grouping import Record, group_runs, score_rows
+from rlkit_plugins.runs.grouping import AGAINST_STEPS, Record, group_runs, score_rows
 from rlkit_plugins.training import files
 from rlkit_plugins.training.curves import PANELS, SMOOTHING, moving_average, points
 from rlkit_plugins.training.tables import aligned
 
 _POINTS = 300
-_AGAINST_STEPS = ("entropy", "loss_objective", "loss_critic", "loss")
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +44,13 @@ class Comparison:
 
 def _cell(name: str, value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:,.0f}" if name in ("steps", "seconds") else f"{value:,.2f}"
+        return (
+            f"{value:,.0f}"
+            if name in ("steps", "seconds")
+            else f"{value:,.2f}"
+            if abs(value) >= 1
+            else score_text(value)
+        )
     return "-" if value is None else str(value)
 
 
@@ -87,7 +93,7 @@ def _panels(groups: dict[str, list[Record]]) -> list[tuple[str, str]]:
     )
     kinds = {name: name.partition("/")[0] for name in filled}
     returns = [name for name in filled if kinds[name] == "episode_return"] or ["episode_return"]
-    others = [(name, "step") for kind in _AGAINST_STEPS for name in filled if kinds[name] == kind]
+    others = [(name, "step") for kind in AGAINST_STEPS for name in filled if kinds[name] == kind]
     return [(name, axis) for name in returns for axis in ("step", "seconds")] + others
 
 

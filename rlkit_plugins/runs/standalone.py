@@ -17,7 +17,7 @@ from rlkit_plugins.keys import Key, as_path
 from rlkit_plugins.lowering import flatten_modules, is_layer, lower, lower_head
 from rlkit_plugins.spaces import ObservationCodec, start_of
 from rlkit_plugins.tensor_level import Tensors, leaves
-from rlkit_plugins.training.env_assembly import key_name
+from rlkit_plugins.training.inputs import key_name
 from rlkit_plugins.transforms import FrameStack
 
 

@@ -16,8 +16,9 @@ from torchrl.checkpoint import Checkpoint, CheckpointAdapter, CheckpointError, C
 from rlkit_plugins.errors import NotFiniteError, UsageError
 from rlkit_plugins.log_filter import not_logging
 from rlkit_plugins.training import files
+from rlkit_plugins.training.migrations import upgrade_metadata
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KEPT, _SCORE = 3, "score"
 _logger = logging.getLogger("rlkit_plugins")
 
@@ -132,14 +133,18 @@ def tidy(run_dir: Path, resumed: Path | None) -> None:
 
 
 def read_metadata(checkpoint: str | Path) -> dict[str, Any]:
-    """Return its ``step``, ``config``, ``progress`` and ``score``. Format 1 lacks the last two."""
+    """Return its ``step``, ``config``, ``progress`` and ``score``, as this format has them."""
     metadata = Checkpoint.manifest(checkpoint)["metadata"]
     if (version := metadata.get("format_version")) not in range(1, FORMAT_VERSION + 1):
         raise UsageError(
             f"{checkpoint} has format version {version}, and this rlkit reads up to "
             f"{FORMAT_VERSION}. Upgrade rlkit-plugins."
         )
-    return {"progress": None, _SCORE: None, **metadata}
+    return upgrade_metadata(metadata, Path(checkpoint))
+
+
+def parts_in(checkpoint: Path) -> set[str]:
+    return set(Checkpoint.manifest(checkpoint)["components"])
 
 
 def load_checkpoint(path: str | Path, **parts: Any) -> dict[str, Any]:

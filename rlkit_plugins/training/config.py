@@ -23,7 +23,17 @@ POSITIVE: Rule = ("positive", lambda x: 0 < x < math.inf)
 NOT_NEGATIVE: Rule = ("zero or more", lambda x: 0 <= x < math.inf)
 FRACTION: Rule = ("from 0 to 1", lambda x: 0 <= x <= 1)
 RATE: Rule = ("above 0 and at most 1", lambda x: 0 < x <= 1)
-WIDTHS: Rule = ("positive", lambda sizes: all(n > 0 for n in sizes))
+WIDTHS: Rule = ("up to 1,000 positive widths", lambda x: len(x) <= 1000 and all(n > 0 for n in x))
+
+
+def up_to(most: int, least: int = 1) -> Rule:
+    """The limit lies well above real use. It turns a slip into an error, instead of a hang."""
+    return f"positive and at most {most:,}" if least else f"from 0 to {most:,}", (
+        lambda x: least <= x <= most
+    )
+
+
+MILLION = up_to(1_000_000)
 
 
 def one_of(*choices: object) -> Rule:
@@ -40,7 +50,7 @@ def option(default: Any, help: str, rule: Rule | None = None) -> Any:
 @dataclass
 class SimulatorConfig:
     id: Open[str] = option(None, "the env's id")
-    num_envs: Open[int] = option(None, "copies that step together", POSITIVE)
+    num_envs: Open[int] = option(None, "copies that step together", MILLION)
     options: dict[str, Any] = option({}, "the env's own arguments")
     watch: bool = option(False, "show the first env in a window while it trains")
     reward_scale: float = option(1.0, "multiplies the reward that the learner sees", POSITIVE)
@@ -51,16 +61,35 @@ class EnvConfig(SimulatorConfig):
     id: Open[str] = option(None, "a gymnasium id, or module:Name-v0 for your own")
     wrappers: list[Any] = option([], "gymnasium wrappers: [{_target_: module.Class, ...}]")
     transforms: list[Any] = option([], "TorchRL transforms, in the same form; they come first")
-    action_repeat: int = option(1, "simulator steps for each action", POSITIVE)
-    images: Open[list[str]] = option(None, "the observations that are images")
-    normalize_observation: Open[bool] = option(None, "running mean and deviation of vectors")
+    action_repeat: int = option(1, "simulator steps for each action", up_to(10_000))
+    images: Open[list[str]] = option(None, "the pictures: cropped, resized, grey and convolved")
+    grids: Open[list[str]] = option(None, "other observations to convolve, at their own size")
+    integers: Open[str] = option(
+        None,
+        "normalized, raw, or bytes, which is raw but for dividing uint8 by 255",
+        one_of("normalized", "raw", "bytes"),
+    )
+    normalize_observation: Open[bool] = option(None, "running mean and deviation of numbers")
     normalize_reward: Open[bool] = option(None, "divide by the deviation of the return")
     reward_clip: Open[float] = option(None, "limit on that reward; 0 is none", NOT_NEGATIVE)
     crop: list[int] = option([0, 0, 0, 0], "pixels off the top, bottom, left, right")
-    image_size: list[int] = option([84, 84], "height and width after the crop")
+    image_size: list[int] = option(
+        [84, 84],
+        "height and width after the crop",
+        (
+            "a height and a width from 1 to 4,096",
+            lambda x: len(x) == 2 and 0 < min(x) <= max(x) <= 4096,
+        ),
+    )
     grayscale: bool = option(True, "reduce images to one channel")
-    frames: int = option(4, "images in a stack", POSITIVE)
+    frames: Open[int] = option(
+        None, "stacks the images and grids, or with none of those the vectors", up_to(1024)
+    )
     frame_padding: str = option("repeat", "fills a new stack", one_of("repeat", "zeros"))
+
+    @property
+    def convolved(self) -> list[str]:
+        return [*self.images, *self.grids]
 
 
 @dataclass
@@ -71,8 +100,9 @@ class NetworkConfig:
     activation: str = option("tanh", "for vector observations", one_of("tanh", "relu"))
     shared: Open[bool] = option(None, "one trunk for actor and critic")
     log_std: float = option(0.0, "initial log deviation of continuous actions")
-    convolutions: list[Any] = option(
-        [[32, 8, 4], [64, 4, 2], [64, 3, 1]],
+    scale_actions: Open[bool] = option(None, "act and explore in the scale of the action's bounds")
+    convolutions: Open[list[Any]] = option(
+        None,
         "[filters, kernel, stride] for each layer",
         (
             "a list of [filters, kernel, stride]",
@@ -113,12 +143,24 @@ class EvalConfig:
         None, "steps between evaluations; a tenth of the run if null, never if 0", NOT_NEGATIVE
     )
     start: int = option(0, "no evaluations before this step", NOT_NEGATIVE)
-    episodes: int = option(10, "episodes in each, one for each evaluation env", POSITIVE)
-    final_episodes: int = option(
-        20, "episodes behind eval_return", ("20 or more", lambda n: n >= 20)
+    episodes: int = option(10, "episodes in each, one for each evaluation env", up_to(10_000))
+    share: Open[float] = option(
+        None, "skip evaluations that would take more of the run; 0.2 unless you set every", RATE
     )
-    max_steps: int = option(10_000, "episode limit for an env that has none", POSITIVE)
-    gif_steps: int = option(600, "the most steps in a GIF; 0 writes none", NOT_NEGATIVE)
+    final_episodes: int | None = option(
+        None, "episodes behind eval_return; if null, 20, or fewer in a short run", MILLION
+    )
+    actions: str = option(
+        "auto",
+        "greedy, or sampled as in training; auto samples discrete ones of PPO and A2C",
+        one_of("auto", "greedy", "sampled"),
+    )
+    max_steps: int | None = option(
+        None,
+        "cuts the episodes of an env with no time limit; if null, far past those seen",
+        POSITIVE,
+    )
+    gif_steps: int = option(600, "the most steps in a GIF; 0 writes none", up_to(100_000, 0))
     gif_every: int = option(0, "steps between GIFs during the run; never if 0", NOT_NEGATIVE)
     gif_every_episodes: int = option(0, "the same, in training episodes", NOT_NEGATIVE)
 
@@ -127,6 +169,8 @@ class EvalConfig:
 class RunConfig:
     # Set by a resume, whose config may differ from the folder's. It is not an option.
     resumed: ClassVar[bool] = False
+    # Set by `prepare`. An env may move the process elsewhere.
+    working_folder: ClassVar[str] = "."
 
     env: SimulatorConfig = field(default_factory=SimulatorConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
@@ -145,7 +189,7 @@ class RunConfig:
     curves_seconds: float = option(60.0, "time between redrawing curves.png", POSITIVE)
     device: str = option("auto", "auto, cpu, cuda or cuda:N")
     compile: bool | str = option("auto", "compile the update", one_of("auto", True, False))
-    threads: Open[int] = option(None, "torch threads for updates", POSITIVE)
+    threads: Open[int] = option(None, "torch threads for updates", up_to(1024))
     loggers: list[str] = option(
         [],
         "also log to these",
@@ -178,14 +222,14 @@ class OnPolicyConfig(RunConfig):
     network: NetworkConfig = field(default_factory=NetworkConfig)
     workers: WorkersConfig = field(default_factory=WorkersConfig)
     precision: str = option("auto", "of convolutional trunks", one_of("auto", "fp32", "bf16"))
-    acting_threads: Open[int] = option(None, "torch threads while collecting", POSITIVE)
+    acting_threads: Open[int] = option(None, "torch threads while collecting", up_to(1024))
     rollout_length: Open[int] = option(None, "steps of each env in a batch", POSITIVE)
-    episodes_per_batch: int | None = option(None, "whole episodes instead; off if null", POSITIVE)
+    episodes_per_batch: int | None = option(None, "whole episodes instead; off if null", MILLION)
     returns: Open[str] = option(
         None, "gae, n_step or monte_carlo", one_of("gae", "n_step", "monte_carlo")
     )
     gae_lambda: float = option(0.95, "GAE's lambda", FRACTION)
-    n_steps: Open[int] = option(None, "rewards in an n-step return", POSITIVE)
+    n_steps: Open[int] = option(None, "rewards in an n-step return", MILLION)
     optimizer: Open[str] = option(None, "adam or rmsprop", one_of("adam", "rmsprop"))
     optimizer_eps: float = option(1e-5, "the optimiser's epsilon", POSITIVE)
     lr: Open[float] = option(None, "the learning rate", NOT_NEGATIVE)
@@ -196,7 +240,7 @@ class OnPolicyConfig(RunConfig):
     max_grad_norm: float | None = option(0.5, "clips the gradient; off if null", POSITIVE)
 
     def network_options(self, saved: dict[str, Any]) -> dict[str, Any]:
-        return {f"network.{k}": x for k, x in saved.get("network", {}).items() if k != "log_std"}
+        return {f"network.{k}": x for k, x in saved["network"].items() if k != "log_std"}
 
     @property
     def batch_size(self) -> int:
@@ -228,10 +272,10 @@ class A2CConfig(OnPolicyConfig):
 
 @dataclass
 class PPOConfig(OnPolicyConfig):
-    epochs: Open[int] = option(None, "passes over a batch", POSITIVE)
-    minibatch_size: Open[int] = option(None, "the most steps in one update", POSITIVE)
+    epochs: Open[int] = option(None, "passes over a batch", up_to(10_000))
+    minibatch_size: Open[int] = option(None, "the most steps in one update", up_to(100_000_000))
     minibatches: int | None = option(
-        None, "random minibatches in an epoch; if null, it visits each step once", POSITIVE
+        None, "random minibatches in an epoch; if null, it visits each step once", up_to(100_000)
     )
     clip: Open[float] = option(None, "PPO's epsilon", POSITIVE)
     clip_end: float = option(1.0, "the share of clip left at the end", NOT_NEGATIVE)

@@ -2,10 +2,9 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from rlkit_plugins.training.config import RunConfig
 
@@ -16,8 +15,7 @@ class Counters:
 
     Attributes:
         score: of the latest periodic evaluation.
-        share: how far the schedules had come for the latest batch, from 0 to 1.
-        anchor: the share, step and batch from which they run on to the run's end.
+        eval_steps, eval_seconds: what the periodic evaluations have taken.
     """
 
     step: int = 0
@@ -27,24 +25,17 @@ class Counters:
     steady_steps: int = 0
     steady_seconds: float = 0.0
     score: float | None = None
-    share: float = 0.0
-    anchor: list[float] = field(default_factory=lambda: [0.0, 0, 0])
+    eval_steps: int = 0
+    eval_seconds: float = 0.0
+    last_eval_steps: int = 0
 
     def share_done(self, config: RunConfig) -> float:
-        share, step, batches = self.anchor
-        of_steps = (self.step - step) / max(1, config.total_steps - step)
-        of_batches = (self.batches - batches) / max(1, (config.total_batches or math.inf) - batches)
-        return share + (1 - share) * min(1.0, max(of_steps, of_batches))
+        """Return how far the schedules have come, from 0 to 1, in a run of the present length."""
+        of_batches = self.batches / (config.total_batches or math.inf)
+        return min(1.0, max(self.step / config.total_steps, of_batches))
 
     def used_up(self, config: RunConfig) -> bool:
         return self.step >= config.total_steps or self.batches >= (config.total_batches or math.inf)
-
-    def follow(self, config: RunConfig, saved: Mapping[str, Any]) -> bool:
-        """If the run's length has changed, let the schedules go on from where they are."""
-        before = (saved["total_steps"], saved.get("total_batches"))
-        if changed := before != (config.total_steps, config.total_batches):
-            self.anchor = [self.share, self.step, self.batches]
-        return changed
 
 
 class Stopwatch:

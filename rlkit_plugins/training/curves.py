@@ -1,10 +1,14 @@
 """Draws ``curves.png`` from ``metrics.csv``."""
 
+import re
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from rlkit_plugins.console import score_text
 from rlkit_plugins.training.files import replacing
 from rlkit_plugins.training.metrics import Columns
 
@@ -22,7 +26,9 @@ PANELS = {
     "loss_objective": "policy loss",
 }
 _EVALUATED = {"episode_return": "eval_return", "success_rate": "eval_success_rate"}
+DRAWN = {*PANELS, *_EVALUATED.values()}
 SMOOTHING = 0.1
+_MOST_POINTS = 5000
 
 
 def moving_average(values: np.ndarray, weight: float) -> np.ndarray:
@@ -42,7 +48,17 @@ def points(metrics: Columns, name: str, axis: str = "step") -> tuple[np.ndarray,
     return metrics[axis][known], metrics[name][known]
 
 
-def draw_curves(metrics: Columns, image: Path, title: str) -> None:
+def _add_legend(axes: Any, place: str) -> None:
+    """Show a group's name as it is. matplotlib would hide ``_name``, and typeset ``$name$``."""
+    lines = [line for line in axes.lines if not re.fullmatch(r"_child\d+", line.get_label())]
+    if lines:
+        legend = axes.legend(lines, [f" {line.get_label()}" for line in lines], loc=place)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+
+
+def draw_curves(metrics: Columns, image: Path, title: str, final: Mapping[str, float]) -> None:
+    """``final`` has the final evaluation's score for each column of returns."""
     # Imported here because it takes most of a second, and a Figure needs no display.
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
@@ -64,15 +80,19 @@ def draw_curves(metrics: Columns, image: Path, title: str) -> None:
             if name.startswith("eval"):
                 axes.plot(steps, values, "o-", color=colour, label=group)
                 continue
-            axes.plot(steps, values, ".", color=colour, alpha=0.3, markersize=3)
-            axes.plot(
-                steps, moving_average(values, SMOOTHING), color=colour, label=group or "training"
-            )
+            shown = slice(None, None, 1 + len(steps) // _MOST_POINTS)
+            smooth = moving_average(values, SMOOTHING)
+            axes.plot(steps[shown], values[shown], ".", color=colour, alpha=0.3, markersize=3)
+            axes.plot(steps[shown], smooth[shown], color=colour, label=group or "training")
             if name in _EVALUATED:
                 style = {"color": colour} if group else {"color": "C1", "label": "evaluation"}
                 axes.plot(*column(own.replace(name, _EVALUATED[name], 1)), "o", **style)
+            if own in final:
+                label = f"final {group}".strip() + f": {score_text(final[own])}"
+                star = {"markersize": 14, "color": colour if group else "C3", "label": label}
+                axes.plot(metrics["step"][-1:], [final[own]], "*", **star)
         if name in _EVALUATED or len(columns[name]) > 1:
-            axes.legend(loc="best" if len(columns[name]) > 1 else "lower right")
+            _add_legend(axes, "best" if len(columns[name]) > 1 else "lower right")
         axes.set_title(PANELS[name])
         axes.grid(alpha=0.3)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

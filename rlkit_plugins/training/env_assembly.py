@@ -1,32 +1,29 @@
 """Builds the env that a config describes."""
 
+import contextlib
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
-import torch
-from torchrl.data import TensorSpec
-from torchrl.envs import Compose, FrameSkipTransform, Transform, TransformedEnv, UnsqueezeTransform
+from torchrl.envs import Compose, FrameSkipTransform, Transform, TransformedEnv
 
 from rlkit_plugins.envs import make_env
 from rlkit_plugins.envs.factory import find_spec, is_atari_game, runs_on_atari_env
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.keys import END_OF_LIFE, SUCCESS, Key, as_path
+from rlkit_plugins.keys import SUCCESS
 from rlkit_plugins.seeding import derive_seeds
 from rlkit_plugins.training import named
 from rlkit_plugins.training.config import EnvConfig, OnPolicyConfig
+from rlkit_plugins.training.inputs import SMALLEST_SIDE, input_transforms
+from rlkit_plugins.training.turns import taking_turns
 from rlkit_plugins.transforms import (
-    CropResize,
-    FrameStack,
-    NormalizeObservation,
     NormalizeReward,
     ScaleReward,
 )
 
-# What stock transforms add under their default names, which a policy is not meant to see.
-_BOOKKEEPING = {"raw_reward", "step_count", "episode_reward", "is_init", "traj_count"}
-_SMALLEST_IMAGE_SIDE = 32
+_ATARI_STEPS = 27_000  # Half an hour, at four frames a step.
+_MANY_AT_ONCE = ("gymnasium.envs.", "ale_py.", "rlkit_plugins.")
 _INEXACT = {
     gym.wrappers.NormalizeObservation: "keeps statistics that evaluation and checkpoints would "
     "lack. Use env.normalize_observation=true",
@@ -44,37 +41,17 @@ def has_vector_emulator(config: EnvConfig) -> bool:
     return not config.wrappers and runs_on_atari_env(find_spec(config.id), config.options)
 
 
-def key_name(key: Key) -> str:
-    """Return how a config spells ``key``."""
-    return ".".join(as_path(key))
-
-
-def keys_named(env: TransformedEnv, names: list[str], option: str) -> list[Key]:
-    keys = {key_name(key): key for key in env.observation_keys}
-    if unknown := [name for name in names if name not in keys]:
-        raise UsageError(f"{option}: the env has no {unknown[0]!r}. It gives {list(keys)}.")
-    return [keys[name] for name in names]
-
-
-def observed_keys(env: TransformedEnv) -> list[Key]:
-    """Return the observations that a policy sees unless the config says otherwise."""
-    own = set(env.base_env.observation_keys)
-    hidden = {END_OF_LIFE, *getattr(env.base_env, "info_keys", ()), *(_BOOKKEEPING - own)}
-    return [key for key in env.observation_keys if key not in hidden]
-
-
-def is_image(spec: TensorSpec) -> bool:
-    """Whether one env's ``spec`` is bytes in three dims, or a large grid with few channels."""
-    sides = sorted(spec.shape)
-    if spec.dtype == torch.uint8 and len(sides) == 3:
-        return True
-    grid = len(sides) == 2 or (len(sides) == 3 and sides[0] < _SMALLEST_IMAGE_SIDE)
-    numeric = spec.dtype == torch.uint8 or spec.dtype.is_floating_point
-    return grid and numeric and _is_large(sides)
+def time_limit(config: EnvConfig) -> int | None:
+    """Return the most steps that the simulator allows an episode, if it says."""
+    spec = find_spec(config.id)
+    limit = config.options.get("max_episode_steps", spec.max_episode_steps)
+    if limit is not None and limit > 0:
+        return limit
+    return _ATARI_STEPS if is_atari_game(spec) else None
 
 
 def _is_large(shape: Sequence[int]) -> bool:
-    return sum(side >= _SMALLEST_IMAGE_SIDE for side in shape) >= 2
+    return sum(side >= SMALLEST_SIDE for side in shape) >= 2
 
 
 def build_users_env(config: EnvConfig, num_envs: int, **options: Any) -> TransformedEnv:
@@ -124,6 +101,7 @@ def _check_parts(wrappers: list[partial[Any]], transforms: list[partial[Any]]) -
             )
 
 
+@taking_turns()
 def build_env(
     config: OnPolicyConfig, num_envs: int | None = None, **options: Any
 ) -> TransformedEnv:
@@ -141,13 +119,7 @@ def build_env(
     env.base_env.set_seed(derive_seeds(1, config.seed)[0])
     if watched:
         env.base_env.watch(settings.id)
-    specs = env.observation_spec_unbatched
-    images = keys_named(env, settings.images, "env.images")
-    transforms = [part for key in images for part in _image_chain(settings, key, specs[key])]
-    inputs = keys_named(env, config.network.inputs, "network.inputs")
-    vectors = [key for key in inputs if key not in images and specs[key].dtype.is_floating_point]
-    if settings.normalize_observation and vectors:
-        transforms.append(NormalizeObservation(in_keys=vectors))
+    transforms = input_transforms(config, env)
     if settings.reward_clip or settings.reward_scale != 1:
         transforms.append(ScaleReward(settings.reward_scale, settings.reward_clip or None))
     if settings.normalize_reward:
@@ -157,31 +129,22 @@ def build_env(
     return env
 
 
-def _image_chain(config: EnvConfig, key: Key, spec: TensorSpec) -> list[Transform]:
-    chain: list[Transform] = []
-    shape = tuple(spec.shape)
-    if len(shape) == 2:
-        chain.append(UnsqueezeTransform(-1, in_keys=[key]))
-        shape = (*shape, 1)
-    channels_first = shape[-1] > 4 and shape[0] < shape[-1]
-    colour = shape[0 if channels_first else -1] == 3
-    return [
-        *chain,
-        CropResize(
-            config.image_size,
-            config.crop,
-            config.grayscale and colour,
-            channels_first=channels_first,
-            in_keys=[key],
-        ),
-        FrameStack(config.frames, config.frame_padding, in_keys=[key]),
-    ]
-
-
 def evaluation_options(config: OnPolicyConfig) -> dict[str, Any]:
     """Return how the evaluation env differs from the training one."""
-    if has_vector_emulator(config.env):
-        return {"noop_max": config.env.options.get("noop_max") or 30}
-    # A greedy policy can stay in an episode for ever.
-    limit = config.env.options.get("max_episode_steps", find_spec(config.env.id).max_episode_steps)
-    return {} if limit or is_atari(config.env) else {"max_episode_steps": config.eval.max_steps}
+    if is_atari(config.env) and "noop_max" in config.env.options:
+        return {"noop_max": config.env.options["noop_max"] or 30}
+    return {}
+
+
+def check_instances(config: OnPolicyConfig, first: TransformedEnv) -> str | None:
+    """Return the error that a second simulator gives beside ``first``, if it gives one."""
+    if str(find_spec(config.env.id).entry_point).startswith(_MANY_AT_ONCE):
+        return None
+    first.base_env.reset()
+    try:
+        second = build_users_env(config.env, 1)
+        with contextlib.closing(second):
+            second.base_env.reset()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None

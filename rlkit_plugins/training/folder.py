@@ -14,6 +14,7 @@ from rlkit_plugins.errors import UsageError
 from rlkit_plugins.training import files
 from rlkit_plugins.training.checkpoints import FORMAT_VERSION
 from rlkit_plugins.training.config import RunConfig
+from rlkit_plugins.training.plain import store_arrays
 from rlkit_plugins.training.saved_config import (
     RECIPES,
     as_yaml,
@@ -79,7 +80,7 @@ def recipe_name(script: str | None) -> str:
 
 
 def check_recipe(run_dir: Path, recipe: str) -> None:
-    """Raise if another recipe made the run. Format 1 does not say which did."""
+    """Raise if another recipe made the run. Without ``run.json``, any may continue it."""
     if not (run_dir / _ORIGIN).exists() or not (run_dir / "config.yaml").exists():
         return
     if (origin := files.read_json(run_dir / _ORIGIN)) is None:
@@ -120,20 +121,29 @@ class RunFolder:
         except BaseException:
             self._lock.release()
             raise
-        self.id = str((files.read_json(self.path / _ORIGIN) or {}).get("id") or uuid.uuid4().hex)
+        self._origin = files.read_json(self.path / _ORIGIN) or {}
+        self.id = str(self._origin.get("id") or uuid.uuid4().hex)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
-    def begin(self) -> None:
-        """Record what is about to train here. A summary would be out of date."""
+    def begin(self, resized_at: int | None) -> None:
+        """Record what is about to train here, and any step at which its length changed.
+
+        A summary and a GIF would be out of date.
+        """
         for draft in self.path.glob(f"{files.DRAFT}*"):
             draft.unlink()
         origin = {"format_version": FORMAT_VERSION, "recipe": self._recipe, "id": self.id}
+        if resized := [*self._origin.get("resized_at", ()), *filter(None, [resized_at])]:
+            origin["resized_at"] = resized
         files.write_json(self.path / _ORIGIN, origin)
         files.write_text(self.path / "config.yaml", as_yaml(self._config))
+        store_arrays(self._config, self.path)
         (self.path / "summary.json").unlink(missing_ok=True)
+        if self._config.eval.gif_steps:
+            (self.path / "policy.gif").unlink(missing_ok=True)
 
     def read_summary(self) -> dict[str, Any] | None:
         return files.read_json(self.path / "summary.json")

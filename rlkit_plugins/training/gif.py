@@ -20,7 +20,6 @@ from rlkit_plugins.training.env_assembly import (
     build_env,
     evaluation_options,
     has_vector_emulator,
-    is_atari,
 )
 from rlkit_plugins.training.files import replacing
 from rlkit_plugins.training.playing import own_random_stream, playing
@@ -47,8 +46,9 @@ def write_gif(
         steps_a_second = metadata.get("render_fps") or _MOST_FRAMES_A_SECOND
     steps_a_second /= config.env.action_repeat
     stride = math.ceil(steps_a_second / _MOST_FRAMES_A_SECOND)
-    save_gif(path, _play(config, training_env, policy, seed, stride), steps_a_second / stride)
-    return True
+    return save_gif(
+        path, _play(config, training_env, policy, seed, stride), steps_a_second / stride
+    )
 
 
 def _has_opengl() -> bool:
@@ -56,8 +56,14 @@ def _has_opengl() -> bool:
     return sys.platform != "linux" or any(map(os.environ.get, ways))
 
 
-def save_gif(path: Path, frames: Iterable[np.ndarray], frames_a_second: float) -> None:
+def save_gif(path: Path, frames: Iterable[np.ndarray], frames_a_second: float) -> bool:
+    """Return whether there was anything to see."""
     images, duration = [_image(frame) for frame in frames], 1000 / frames_a_second
+    if not any(image.convert("RGB").getbbox() for image in images):
+        print(
+            "There is no GIF, since the env drew only black. Some do under SDL_VIDEODRIVER=dummy."
+        )
+        return False
     with replacing(path) as draft:
         images[0].save(
             draft,
@@ -68,6 +74,7 @@ def save_gif(path: Path, frames: Iterable[np.ndarray], frames_a_second: float) -
             loop=0,
             optimize=False,
         )
+    return True
 
 
 def _play(
@@ -76,15 +83,16 @@ def _play(
     twin, options = has_vector_emulator(config.env), evaluation_options(config)
     with ExitStack() as stack:
         if "SDL_VIDEODRIVER" not in os.environ:
-            # pygame draws off screen here, and would complain where there is no display.
-            os.environ["SDL_VIDEODRIVER"] = "dummy"
+            # pygame draws off screen here, and would complain where there is no display. Some envs
+            # take the driver "dummy" for a wish not to draw.
+            os.environ["SDL_VIDEODRIVER"] = "offscreen"
             stack.callback(os.environ.pop, "SDL_VIDEODRIVER")
         stack.enter_context(own_random_stream(seed))
         env = build_env(config, 1, **options, **({} if twin else {"render_mode": "rgb_array"}))
         stack.callback(env.close)
         TransformState(training_env).copy_to(env)
         collector = stack.enter_context(
-            playing(env, policy, 1, seed, greedy=not is_atari(config.env))
+            playing(env, policy, 1, seed, greedy=config.eval.actions == "greedy")
         )
         collector.reset()
         shown = env.base_env

@@ -10,12 +10,13 @@ from rlkit_plugins.errors import NotFiniteError, StorageError
 from rlkit_plugins.modules import ActorCritic, MultiAgentQ
 from rlkit_plugins.seeding import derive_seeds
 from rlkit_plugins.training.config import OnPolicyConfig
+from rlkit_plugins.training.eval_sizes import Lengths, final_episodes
 from rlkit_plugins.training.evaluation import Evaluator
 from rlkit_plugins.training.multi_agent.config import DQNConfig
 from rlkit_plugins.training.multi_agent.contest import Contest
 from rlkit_plugins.training.scores import Evaluation
 
-PERIODIC, FINAL, _GIF = range(3)  # Each has its own seeds, apart from those of training.
+_PERIODIC, _FINAL, _GIF = range(3)  # Each has its own seeds, apart from those of training.
 _logger = logging.getLogger("rlkit_plugins")
 
 
@@ -39,13 +40,24 @@ class Judge:
         else:
             self._evaluator = Evaluator(config, env, model.policy)
         self.columns, self.close = self._evaluator.columns, self._evaluator.close
+        self._config = config
         self._seed, self._can_render = config.seed, config.eval.gif_steps > 0
 
-    def evaluate(self, episodes: int, purpose: int, step: int) -> Evaluation:
-        seed = derive_seeds(1, self._seed, purpose, step)[0]
-        evaluation = self._evaluator(episodes, seed, final=purpose == FINAL)
-        if not math.isfinite(evaluation.score):
-            raise NotFiniteError("An evaluation env gave NaN or infinity in its reward.")
+    def expected_steps(self, lengths: Lengths) -> float:
+        """Return about how many steps a periodic evaluation will take."""
+        length = self._evaluator.usual_length(lengths)
+        return self._evaluator.matches * self._config.eval.episodes * length
+
+    def periodic(self, step: int, lengths: Lengths, most_steps: float) -> Evaluation | None:
+        """Return None if it would take more than ``most_steps``."""
+        seed, episodes = derive_seeds(1, self._seed, _PERIODIC, step)[0], self._config.eval.episodes
+        return _checked(self._evaluator(episodes, seed, lengths, False, most_steps))
+
+    def final(self, step: int, lengths: Lengths, episodes: int | None = None) -> Evaluation:
+        episodes = episodes or final_episodes(self._config, self._evaluator.usual_length(lengths))
+        seed = derive_seeds(1, self._seed, _FINAL, step)[0]
+        evaluation = _checked(self._evaluator(episodes, seed, lengths, True))
+        assert evaluation is not None
         return evaluation
 
     def write_gif(self, path: Path, step: int) -> bool:
@@ -59,3 +71,9 @@ class Judge:
             _logger.warning(f"No GIF{cause}: {error}")
             self._can_render = False
         return self._can_render
+
+
+def _checked(evaluation: Evaluation | None) -> Evaluation | None:
+    if evaluation is not None and not math.isfinite(evaluation.score):
+        raise NotFiniteError("An evaluation env gave NaN or infinity in its reward.")
+    return evaluation

@@ -6,6 +6,8 @@ from typing import Any
 
 from tensordict import TensorDictBase
 
+from rlkit_plugins.console import score_text
+from rlkit_plugins.training.eval_sizes import Lengths
 from rlkit_plugins.training.scores import Scorekeeper, column_name, mean
 
 _RECENT_EPISODES, _MOST_UNREAD_BATCHES = 32, 64
@@ -23,6 +25,8 @@ class Log:
         self._scorekeeper = Scorekeeper(groups)
         self._returns = [column_name("episode_return", group, groups) for group in groups or [""]]
         self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
+        self._lengths: deque[int] = deque(maxlen=_RECENT_EPISODES)
+        self._longest = 0
         self._totals: dict[str, list[float]] = {}  # Each column's total and count.
         self._stats: list[Mapping[str, float | None]] = []
         self._episodes = self.steps = 0
@@ -46,6 +50,8 @@ class Log:
             self._count(name, [x for batch in stats if (x := batch.get(name)) is not None])
         self._count("success_rate", [x.success for x in ended if x.success is not None])
         self._recent.extend(episode.score for episode in ended)
+        self._lengths.extend(lengths := [episode.length for episode in ended])
+        self._longest = max([self._longest, *lengths])
         self._episodes += len(ended)
 
     def _count(self, name: str, values: Sequence[float]) -> None:
@@ -58,6 +64,11 @@ class Log:
         """The number of training episodes so far."""
         self._catch_up()
         return self._episodes
+
+    @property
+    def lengths(self) -> Lengths:
+        self._catch_up()
+        return Lengths(mean(self._lengths) or 0, self._longest)
 
     @property
     def recent_return(self) -> float | None:
@@ -87,12 +98,16 @@ class Log:
             "episodes": self.episodes,
             "steps": self.steps,
             "recent": list(self._recent),
+            "lengths": list(self._lengths),
+            "longest": self._longest,
             "totals": totals,
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._episodes, self.steps = state["episodes"], state["steps"]
         self._recent.extend(state["recent"])
+        self._lengths.extend(state["lengths"])
+        self._longest = state["longest"]
         self._totals = {name: entry for name, *entry in state["totals"]}
 
 
@@ -109,7 +124,9 @@ class Milestones:
         for name, milestone in self._scores.items():
             if name not in self.steps and score is not None and score >= milestone:
                 self.steps[name] = step
-                lines.append(f"Milestone {name} passed at {step:,} steps: {what} is {score:.1f}")
+                lines.append(
+                    f"Milestone {name} passed at {step:,} steps: {what} is {score_text(score)}"
+                )
         return lines
 
 

@@ -1,13 +1,13 @@
 """TensorBoard and Weights & Biases, through TorchRL's loggers."""
 
 import importlib.util
-from dataclasses import asdict
 from pathlib import Path
 
 from torchrl.record.loggers import Logger, TensorboardLogger, WandbLogger
 
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.training.config import RunConfig
+from rlkit_plugins.training.plain import plain_config
 
 
 def check_loggers(config: RunConfig) -> None:
@@ -34,5 +34,12 @@ def open_logger(name: str, config: RunConfig, run_id: str, step: int) -> Logger:
         raise UsageError(
             f"Weights & Biases: {error} WANDB_MODE=offline needs no account."
         ) from error
-    logger.log_hparams(asdict(config))
+    logger.log_hparams(plain_config(config))
     return logger
+
+
+def close_logger(logger: Logger, failed: bool) -> None:
+    if failed and isinstance(logger, WandbLogger):
+        logger.experiment.finish(exit_code=1)
+    else:
+        logger.close()

@@ -23,7 +23,7 @@ def threads_for(rows: int, width: int, most: int) -> int:
 
 
 def fill_from_machine(config: OnPolicyConfig, updates: float) -> None:
-    cuda, pixels = config.device != "cpu", bool(config.env.images)
+    cuda, pixels = config.device != "cpu", bool(config.env.convolved)
     width = max(config.network.hidden or [0])
 
     if config.threads is None:
@@ -47,12 +47,12 @@ def fill_from_machine(config: OnPolicyConfig, updates: float) -> None:
 
 def choose_compile(config: RunConfig, updates: float) -> None:
     """Settle ``compile`` for a run that makes this many updates that it would speed up."""
-    can_compile = _can_compile(config.device)
     if config.compile == "auto":
-        config.compile = can_compile and updates >= _UPDATES_TO_REPAY_COMPILING
-    elif config.compile and not can_compile:
+        config.compile = updates >= _UPDATES_TO_REPAY_COMPILING and _can_compile(config.device)
+    elif config.compile and not _can_compile(config.device):
         raise UsageError(
-            "compile=true needs a C++ compiler, and Triton on a GPU. Use compile=false."
+            "compile=true needs a C++ compiler with Python's headers, and Triton on a GPU. "
+            "Use compile=false."
         )
 
 
@@ -71,8 +71,7 @@ def fit_to_this_machine(config: RunConfig, device: str | None) -> None:
             getattr(config, name) or 0
         ) > usable_cores():
             setattr(config, name, None)
-    if not _can_compile(config.device):
-        config.compile = False
+    config.compile = config.compile and _can_compile(config.device)
     if isinstance(config, OnPolicyConfig) and not _has_bf16(config.device != "cpu"):
         config.precision = "fp32"
 

@@ -1,15 +1,12 @@
 """Refuses a batch or a replay buffer that cannot fit, before it is allocated."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
-import psutil
 import torch
 from torchrl.data import TensorSpec
 
+from rlkit_plugins.cores import usable_memory
 from rlkit_plugins.errors import UsageError
-
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def bytes_of(specs: Iterable[TensorSpec]) -> int:
@@ -19,8 +16,7 @@ def bytes_of(specs: Iterable[TensorSpec]) -> int:
 def total_memory(device: str) -> int:
     if device != "cpu":
         return torch.cuda.get_device_properties(device).total_memory
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(psutil.virtual_memory().total, int(limit) if limit.isdigit() else 2**63)
+    return usable_memory()
 
 
 def check_fits(size: int, device: str, what: str, fix: str) -> None:

@@ -1,6 +1,7 @@
 """Builds the networks that a config describes."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,8 @@ from rlkit_plugins.keys import Key, as_path
 from rlkit_plugins.modules import MLP, ActorCritic, ConvTrunk, JoinedTrunk, VectorTrunk
 from rlkit_plugins.training import named
 from rlkit_plugins.training.config import OnPolicyConfig
-from rlkit_plugins.training.env_assembly import key_name, keys_named
+from rlkit_plugins.training.inputs import key_name, keys_named
+from rlkit_plugins.training.turns import taking_turns
 from rlkit_plugins.transforms import CropResize
 
 _VECTOR_BRANCH = [64]
@@ -22,6 +24,7 @@ _NOT_RECURRENT = (
 )
 
 
+@taking_turns()
 def build_model(config: OnPolicyConfig, env: TransformedEnv) -> ActorCritic:
     """Return an actor and a critic that fit ``env``, on ``config.device``."""
     keys = keys_named(env, config.network.inputs, "network.inputs")
@@ -36,6 +39,7 @@ def build_model(config: OnPolicyConfig, env: TransformedEnv) -> ActorCritic:
         in_keys=keys,
         log_std=config.network.log_std,
         critic=config.has_critic,
+        scale_actions=config.network.scale_actions,
     ).to(config.device)
 
 
@@ -44,35 +48,36 @@ def _our_trunk(
 ) -> tuple[nn.Module, int]:
     network = config.network
     specs = [env.observation_spec_unbatched[key] for key in keys]
-    images = [key for key in keys if key_name(key) in config.env.images]
+    images = [key for key in keys if key_name(key) in config.env.convolved]
+    vectors = partial(
+        VectorTrunk, activation=network.activation, scale_bytes=config.env.integers == "bytes"
+    )
     trunk: MLP | VectorTrunk | ConvTrunk | JoinedTrunk
     if images and len(keys) == 1:
         trunk = _conv_trunk(config, env, keys[0], network.hidden)
     elif images:
         branches: list[ConvTrunk | VectorTrunk] = [
-            _conv_trunk(config, env, key, [])
-            if key in images
-            else VectorTrunk([spec], _VECTOR_BRANCH, network.activation)
+            _conv_trunk(config, env, key, []) if key in images else vectors([spec], _VECTOR_BRANCH)
             for key, spec in zip(keys, specs, strict=True)
         ]
         trunk = JoinedTrunk(branches, network.hidden)
     elif len(specs) == 1 and specs[0].ndim == 1 and specs[0].dtype == torch.float32:
         trunk = MLP([specs[0].shape[0], *network.hidden], network.activation)
     else:
-        trunk = VectorTrunk(specs, network.hidden, network.activation)
+        trunk = vectors(specs, network.hidden)
     return trunk, trunk.out_features
 
 
 def _conv_trunk(
     config: OnPolicyConfig, env: TransformedEnv, key: Key, hidden: list[int]
 ) -> ConvTrunk:
-    network = config.network
+    network, is_picture = config.network, key_name(key) in config.env.images
     return ConvTrunk(
         env.observation_spec_unbatched[key].shape,
         network.convolutions,
         hidden,
-        scale=network.pixel_scale * 255 / _brightest(env, key),
-        offset=network.pixel_offset,
+        scale=network.pixel_scale * 255 / _brightest(env, key) if is_picture else 1,
+        offset=network.pixel_offset if is_picture else 0,
         diff_frames=config.env.frames if network.frame_diff else 1,
         bf16=config.precision == "bf16",
     )

@@ -1,108 +1,128 @@
 """The defaults of PPO and A2C, which follow the env's spaces."""
 
+import contextlib
 import copy
-import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
-import torch
-
+from rlkit_plugins.envs.atari_game import PREPROCESSING
+from rlkit_plugins.envs.factory import find_spec
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.training.config import A2CConfig, OnPolicyConfig, walk
-from rlkit_plugins.training.env_assembly import (
-    build_users_env,
-    has_vector_emulator,
-    is_atari,
-    is_image,
-    key_name,
-    keys_named,
-    observed_keys,
-)
+from rlkit_plugins.training.config import A2CConfig, EnvConfig, OnPolicyConfig, walk
+from rlkit_plugins.training.env_assembly import build_users_env, check_instances, is_atari
+from rlkit_plugins.training.inputs import bytes_a_step, choose_inputs, describe
 from rlkit_plugins.training.machine import fill_from_machine
 from rlkit_plugins.training.memory import bytes_of, check_fits
 from rlkit_plugins.training.worker_assembly import fill_workers
 
+_GAME_OPTIONS = ("frameskip", *PREPROCESSING)
+_SKIPS_FRAMES = re.compile("AtariPreprocessing|AtariWrapper|MaxAndSkip")  # Stock wrappers that do.
 _BOOKKEEPING_BYTES = 30  # The reward, flags, log-probability, value and trajectory id.
-_KINDS = ("discrete", "continuous", "images", "atari")
-_BOTH: dict[str, tuple[Any, ...]] = {
-    "env.normalize_observation": (False, True, True, False),
-    "env.normalize_reward": (True, True, True, False),
-    "env.reward_clip": (0.0, 0.0, 0.0, 1.0),
-    "network.hidden": ([64, 64], [64, 64], [512], [512]),
-    "network.shared": (False, False, True, True),
-    "total_steps": (500_000, 1_000_000, 10_000_000, 10_000_000),
+_KINDS = ("discrete", "continuous", "grids", "images", "atari")
+_BOTH: dict[str, Any] = {
+    "network.scale_actions": True,
+    "env.normalize_reward": (True, True, True, True, False),
+    "env.reward_clip": (0.0, 0.0, 0.0, 0.0, 1.0),
+    "network.hidden": ([64, 64], [64, 64], [512], [512], [512]),
+    "network.shared": (False, False, True, True, True),
+    "total_steps": (500_000, 1_000_000, 10_000_000, 10_000_000, 10_000_000),
 }
 _PPO: dict[str, Any] = {
     "env.num_envs": 8,
-    "rollout_length": (128, 256, 128, 128),
-    "epochs": (4, 10, 4, 4),
-    "minibatch_size": 256,
+    "rollout_length": (128, 256, 32, 128, 128),
+    "epochs": (4, 10, 4, 4, 4),
+    "minibatch_size": (256, 256, 128, 256, 256),
     "returns": "gae",
     "optimizer": "adam",
-    "lr": (1e-3, 6e-4, 2.5e-4, 2.5e-4),
-    "clip": (0.2, 0.2, 0.1, 0.1),
-    "entropy_coeff": (0.01, 0.0, 0.01, 0.01),
+    "lr": (1e-3, 6e-4, 5e-4, 2.5e-4, 2.5e-4),
+    "clip": (0.2, 0.2, 0.2, 0.1, 0.1),
+    "entropy_coeff": (0.01, 0.0, 0.01, 0.01, 0.01),
     "normalize_advantage": True,
     "log_steps": 1,
 }
 _A2C: dict[str, Any] = {
     "env.num_envs": 16,
-    "rollout_length": (8, 8, 5, 5),
+    "rollout_length": (8, 8, 5, 5, 5),
     "returns": "n_step",
     "optimizer": "rmsprop",
     "lr": 7e-4,
-    "entropy_coeff": (0.001, 0.0, 0.01, 0.01),
+    "entropy_coeff": (0.001, 0.0, 0.01, 0.01, 0.01),
     "normalize_advantage": False,
     "log_steps": 2000,
 }
 
 
-def fill_on_policy(
-    config: OnPolicyConfig, earlier: Mapping[str, Any] | None, training: bool
-) -> None:
+def fill_on_policy(config: OnPolicyConfig, own: Mapping[str, Any] | None, training: bool) -> None:
+    """``own`` is the stored config of the run that this one continues."""
     if config.workers.used:
         # A worker holds single gymnasium envs, so an Atari game gets no vector emulator.
         config.env.options = {**config.env.options, "vectorization_mode": "sync"}
-    kind, step_bytes = _fill_from_env(config, earlier)
-    _fill_for_kind(config, kind)
-    fill_workers(config)
-    if training and config.episodes_per_batch is None:
-        # The steps and the batch that is made of them exist at once.
-        size, what = 2 * step_bytes * config.batch_size, f"A batch of {config.batch_size:,} steps"
-        check_fits(size, config.device, what, "env.num_envs or rollout_length")
-    fill_from_machine(config, config.batches * config.updates_per_batch)
+    if atari := is_atari(config.env):
+        config.env.options = _preprocessing(config.env, own) | config.env.options
+    with contextlib.closing(build_users_env(config.env, 1)) as probe:
+        inputs = choose_inputs(config, probe, atari)
+        specs, action = probe.observation_spec_unbatched, probe.action_spec_unbatched
+        continuous = action.dtype.is_floating_point
+        if config.env.images:
+            _fill_for_kind(config, "atari" if atari else "images")
+        elif config.env.grids:
+            _fill_for_kind(config, "grids")
+        else:
+            _fill_for_kind(config, "continuous" if continuous else "discrete")
+        if config.eval.actions == "auto":
+            config.eval.actions = "greedy" if continuous else "sampled"
+        fill_workers(config)
+        if training and config.episodes_per_batch is None:
+            step = _BOOKKEEPING_BYTES + bytes_of([action])
+            step += sum(bytes_a_step(config.env, key, specs[key]) for key in inputs)
+            # The steps and the batch that is made of them exist at once.
+            size, what = 2 * step * config.batch_size, f"A batch of {config.batch_size:,} steps"
+            check_fits(size, config.device, what, "env.num_envs or rollout_length")
+        fill_from_machine(config, config.batches * config.updates_per_batch)
+        if training:
+            if not config.workers.used and (error := check_instances(config, probe)):
+                _fit_to_one_instance(config, error)
+            print(*describe(config, probe), *_describe_game(config.env), sep="\n")
 
 
-def _fill_from_env(config: OnPolicyConfig, earlier: Mapping[str, Any] | None) -> tuple[str, int]:
-    """Fill in what the network sees. Return the kind of env, and the bytes that a step needs."""
-    env, network = config.env, config.network
-    if has_vector_emulator(env):
-        emulator = {"noop_max": 30, "fire_reset": True, "maxpool": True, "life_loss": True}
-        # The emulator's threads resize for free, but a crop is given in the screen's own pixels.
-        size = {} if any(env.crop) or env.transforms else {"size": list(env.image_size)}
-        grey = env.grayscale and not env.transforms
-        env.options = {**emulator, "grayscale": grey, **size, **env.options}
-    probe = build_users_env(env, 1)
-    specs = probe.observation_spec_unbatched
-    if network.inputs is None:
-        network.inputs = [key_name(key) for key in observed_keys(probe)]
-    if not (inputs := keys_named(probe, network.inputs, "network.inputs")):
-        raise UsageError("network.inputs must name at least one observation.")
-    if env.images is None:
-        images = [key for key in inputs if is_image(specs[key])]
-        if earlier is not None and "images" not in earlier["env"]:
-            # In a checkpoint with no such option, only these were images.
-            images = [k for k in images if specs[k].dtype == torch.uint8 and specs[k].ndim == 3]
-        env.images = [key_name(key) for key in images]
-    continuous = probe.action_spec.dtype.is_floating_point
-    step_bytes = _BOOKKEEPING_BYTES + bytes_of([probe.action_spec_unbatched])
-    for key in inputs:
-        stack = math.prod(env.image_size) * env.frames * specs[key].dtype.itemsize
-        step_bytes += stack if key_name(key) in env.images else bytes_of([specs[key]])
-    probe.close()
-    if env.images:
-        return "atari" if is_atari(env) else "images", step_bytes
-    return "continuous" if continuous else "discrete", step_bytes
+def _preprocessing(env: EnvConfig, own: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return an Atari game's default options. A run keeps those that it began with."""
+    if own is not None:
+        return {k: x for k, x in own["env"]["options"].items() if k in _GAME_OPTIONS}
+    if _SKIPS_FRAMES.search(str(env.wrappers)):
+        return {}
+    options: dict[str, Any] = {"noop_max": 30, "fire_reset": True, "life_loss": True}
+    settings = {**find_spec(env.id).kwargs, **env.options}
+    if settings.get("frameskip") == env.action_repeat == 1:
+        options["frameskip"] = 4
+    if settings.get("obs_type") == "ram" or settings.get("sound_obs"):
+        return options
+    # The user's own code expects the full colour screen, and a crop is in the screen's pixels.
+    untouched = not (env.wrappers or env.transforms)
+    size = {"size": list(env.image_size)} if untouched and not any(env.crop) else {}
+    return options | {"maxpool": True, "grayscale": env.grayscale and untouched} | size
+
+
+def _describe_game(env: EnvConfig) -> list[str]:
+    if not is_atari(env):
+        return []
+    settings = {**find_spec(env.id).kwargs, **env.options}
+    shown = [k for k in (*_GAME_OPTIONS, "repeat_action_probability") if k in settings]
+    return [f"Atari: {', '.join(f'{k}={settings[k]}'.lower() for k in shown)}"]
+
+
+def _fit_to_one_instance(config: OnPolicyConfig, error: str) -> None:
+    """Evaluate only at the end, in one env, once the training env is closed."""
+    cause = f"{config.env.id} cannot run twice in one process ({error})"
+    during = config.eval.every or config.eval.gif_every or config.eval.gif_every_episodes
+    if config.env.num_envs > 1 or during or config.target_return is not None:
+        raise UsageError(
+            f"{cause}. Add workers.backend=process, which gives each copy a process, or train on "
+            "env.num_envs=1 with no evaluation or GIF before the end."
+        )
+    config.eval.every, config.eval.episodes = 0, 1
+    print(f"{cause}, so it is evaluated only at the end.")
 
 
 def _fill_for_kind(config: OnPolicyConfig, kind: str) -> None:

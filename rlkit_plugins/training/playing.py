@@ -1,10 +1,12 @@
 """Plays a policy on fresh episodes, and leaves no trace on training."""
 
 import math
+import random
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torchrl.checkpoint import GlobalRNGState
 from torchrl.envs import EnvBase, ExplorationType
@@ -23,9 +25,11 @@ _MOST_CUTS = 10
 
 @contextmanager
 def own_random_stream(seed: int) -> Iterator[None]:
-    """Seed torch inside the block, and afterwards put every global generator back as it was."""
+    """Seed the global generators inside the block, and afterwards put each back as it was."""
     generators = GlobalRNGState()
     state = generators.state_dict()
+    random.seed(seed)
+    np.random.seed(seed)
     torch.manual_seed(seed)
     try:
         yield
@@ -52,15 +56,20 @@ def play(
     seed: int,
     greedy: bool,
     workers: Workers | None = None,
+    most_steps: float = math.inf,
 ) -> list[Episode]:
-    """Return the episodes behind ``evaluate``."""
+    """Return the episodes behind ``evaluate``, or none if they take more than ``most_steps``."""
     scorekeeper = Scorekeeper(groups_of(env))
     with playing(env, policy, _STEPS_BETWEEN_CHECKS, seed, greedy, workers) as collector:
         envs = collector.env.batch_size.numel()
         quota, cuts = math.ceil(episodes / envs), [0] * envs
         played: list[list[Episode]] = [[] for _ in range(envs)]
+        steps = 0
         while min(map(len, played)) < quota:
-            for episode in scorekeeper.update(batch := collector.rollout()):
+            if steps > most_steps:
+                return []
+            steps += (batch := collector.rollout()).numel()
+            for episode in scorekeeper.update(batch):
                 played[episode.env].append(episode)
                 cuts[episode.env] = 0
             for row in batch[ENV_IDS][batch[CUT][..., 0]].tolist() if CUT in batch else ():

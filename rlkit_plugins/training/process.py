@@ -7,13 +7,18 @@ import random
 import numpy as np
 import torch
 
+from rlkit_plugins.cores import usable_cores
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _chosen_threads: dict[int, int] = {}  # The count that the last run set, and the one before it.
 
 
 def threads_on_offer() -> int:
-    """Return torch's thread count, as it was before an earlier run in this process set it."""
-    return _chosen_threads.get(now := torch.get_num_threads(), now)
+    """Return torch's thread count, as it was before an earlier run in this process set it.
+
+    torch counts the machine's cores, of which a container may have only a few.
+    """
+    return min(usable_cores(), _chosen_threads.get(now := torch.get_num_threads(), now))
 
 
 def set_up_process(seed: int, threads: int) -> None:

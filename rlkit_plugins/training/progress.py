@@ -6,6 +6,8 @@ import time
 
 from tqdm import tqdm
 
+from rlkit_plugins.console import score_text
+
 _SECONDS_BETWEEN_LINES = 10
 
 
@@ -28,7 +30,7 @@ class Progress:
 
     def show(self, step: int, steps_per_second: float, recent_return: float | None) -> None:
         left = tqdm.format_interval(max(0, self._total - step) / steps_per_second)
-        score = "-" if recent_return is None else f"{recent_return:.1f}"
+        score = "-" if recent_return is None else score_text(recent_return)
         text = f"{step:,} steps, {steps_per_second:,.0f} steps/s, return {score}, {left} left"
         if not self._bar.disable:
             self._bar.set_description_str(text, refresh=False)

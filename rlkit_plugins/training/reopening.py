@@ -15,32 +15,39 @@ from rlkit_plugins.training.config import (
     walk,
 )
 from rlkit_plugins.training.machine import fit_to_this_machine
+from rlkit_plugins.training.plain import with_arrays
 from rlkit_plugins.training.saved_config import CIRCUMSTANCES, RecipeConfig, read_saved, to_config
 from rlkit_plugins.training.trust import check_trust
 
 _CHANGEABLE = (
     *("total_steps", "total_batches", "target_return", "lr_end", "clip_end", "log_steps"),
-    *("eval.every", "eval.gif_steps", "eval.gif_every", "eval.gif_every_episodes"),
+    *("eval.every", "eval.share", "eval.gif_steps", "eval.gif_every", "eval.gif_every_episodes"),
     *(name for name in CIRCUMSTANCES if name != "run_dir"),
 )
 
 
 def reopen(
     saved: Mapping[str, Any],
+    folder: Path,
     trust_code: bool,
     changes: Mapping[str, Any],
     *,
     local: bool = False,
     schema: type | None = None,
 ) -> RecipeConfig:
-    """Return the config with ``changes``. With ``local``, Ray's workers become processes."""
-    config = to_config(saved, schema)
+    """Return the config with ``changes``. With ``local``, it uses no cluster and no logger.
+
+    ``folder`` is the run's, which holds any arrays that the config names.
+    """
+    config = to_config(with_arrays(dict(saved), folder), schema)
+    if local or "loggers" in changes:
+        config.loggers = []  # Those that the user gives need no vouching.
     if isinstance(config, OnPolicyConfig) and config.workers.used:
         workers = config.workers
         if local:
             workers.backend, workers.address, workers.ray_options = "process", None, {}
         elif "workers.address" in changes:
-            workers.address = None  # The one that the user gives needs no vouching.
+            workers.address = None
     check_trust(config, trust_code)
     if trust_code and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # A user's own modules may be here, as they were in training.
@@ -58,6 +65,8 @@ def reopen(
         if value is None and name in ("total_steps", "eval.every"):
             raise UsageError(f"{name} of a run that has begun must be a number.")
         set_option(config, name, value)
+    if "eval.share" not in changes and (changes.get("eval.every") or changes.get("target_return")):
+        config.eval.share = 1.0  # These evaluations are asked for.
     check_ranges(config)
     return config
 
@@ -67,6 +76,6 @@ def config_to_resume(
 ) -> Any:
     """Return the config with which a recipe's ``train`` continues the run."""
     run_dir = Path(run_dir).expanduser()
-    config = reopen(read_saved(run_dir), trust_code, changes, schema=schema)
+    config = reopen(read_saved(run_dir), run_dir, trust_code, changes, schema=schema)
     vars(config).update(run_dir=str(run_dir), resumed=True)
     return config

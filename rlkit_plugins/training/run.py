@@ -3,11 +3,13 @@
 import gc
 import inspect
 import math
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import fmean
 from types import TracebackType
 from typing import Any, Self
 
@@ -17,22 +19,25 @@ from torchrl.collectors import BaseCollector
 from torchrl.envs import TransformedEnv
 
 from rlkit_plugins.collectors import StragglerCollector
+from rlkit_plugins.console import forgiving_output, score_text
 from rlkit_plugins.errors import NotFiniteError, StorageError, UsageError
 from rlkit_plugins.modules import ActorCritic, MultiAgentQ
 from rlkit_plugins.training import checkpoints
 from rlkit_plugins.training.config import OnPolicyConfig
 from rlkit_plugins.training.counters import Stopwatch
+from rlkit_plugins.training.eval_sizes import EvalBudget
 from rlkit_plugins.training.finite import FiniteCheck
 from rlkit_plugins.training.folder import RunFolder, recipe_name
-from rlkit_plugins.training.judging import FINAL, PERIODIC, Judge
+from rlkit_plugins.training.judging import Judge
 from rlkit_plugins.training.learner import Learner
 from rlkit_plugins.training.log import crossed
 from rlkit_plugins.training.multi_agent.config import DQNConfig
 from rlkit_plugins.training.multi_agent.team import Team
 from rlkit_plugins.training.outputs import Outputs
 from rlkit_plugins.training.run_state import RunState
-from rlkit_plugins.training.scores import Evaluation
+from rlkit_plugins.training.scores import Evaluation, column_name
 from rlkit_plugins.training.signals import Stopper
+from rlkit_plugins.training.turns import taking_turns
 
 
 class Run:
@@ -96,31 +101,49 @@ class Run:
     def schedule(self, start: float, end_share: float) -> float:
         """Return the value that falls linearly from ``start`` to ``start * end_share``.
 
-        In a run that has been extended, it falls there from where it had come to.
+        A run that has been extended goes on from the value that one of its new length has there.
         """
         return start * (1 + (end_share - 1) * self._state.counters.share_done(self._config))
 
     def __enter__(self) -> Self:
         config = self._config
         with ExitStack() as stack:
+            stack.enter_context(taking_turns())
+            stack.enter_context(forgiving_output())
+            stack.callback(os.chdir, config.working_folder)
             stack.callback(self._env.close, raise_if_closed=False)
             stack.callback(self._judge.close)
             stack.callback(gc.unfreeze)
             if config.init_from and not checkpoints.list_checkpoints(Path(config.run_dir)):
                 self._state.start_from(config.init_from)
             self._folder = stack.enter_context(RunFolder(config, self._recipe))
-            self._continue()
+            resized = self._continue()
+            self._watch, self._saved_at = Stopwatch(self._state.counters), time.perf_counter()
+            self._budget = EvalBudget(config, self._state.counters)
             if not self.summary:
-                self._folder.begin()
-                self._watch, self._saved_at = Stopwatch(self._state.counters), time.perf_counter()
                 self._outputs = Outputs(config, self._folder, self._watch, self.step)
-                stack.callback(self._outputs.close)
+                stack.callback(lambda: self._outputs.close(failed=not self.summary))
+                self._begin(resized)
             stack.enter_context(self._stopper)
             self._stack = stack.pop_all()
         return self
 
-    def _continue(self) -> None:
-        """Load the folder's latest checkpoint, if it has one, and say what happens next."""
+    def _begin(self, resized: bool) -> None:
+        """Make the first changes to the folder. Nothing is refused from here on."""
+        config, path = self._config, self._folder.path
+        checkpoints.tidy(path, self._checkpoint)
+        if (best := checkpoints.best_checkpoint(path)) is not None:
+            self._best = checkpoints.read_metadata(best)["score"]
+        self._folder.begin(self.step if resized else None)
+        self._outputs.metrics.continue_from(self.step)
+        since = f", from step {self.step:,}" if self.step else ""
+        shown = path.relative_to(x) if path.is_relative_to(x := config.working_folder) else path
+        self._outputs.progress.write(
+            f"Training on {config.env.id} ({config.device}) in {shown}{since}"
+        )
+
+    def _continue(self) -> bool:
+        """Load the folder's latest checkpoint, if any. Return whether the run's length is new."""
         config, path = self._config, self._folder.path
         resized, summary = False, self._folder.read_summary()
         if checkpoints.list_checkpoints(path):
@@ -133,22 +156,12 @@ class Run:
                 raise UsageError(f"{path} has finished, and has no checkpoint left to go on from.")
             print(f"{path} has finished.")
             self.summary, self._only_report = summary, True
-            return
-        checkpoints.tidy(path, self._checkpoint)
-        if (best := checkpoints.best_checkpoint(path)) is not None:
-            self._best = checkpoints.read_metadata(best)["score"]
+            return False
         self._only_report = self.finished
         if self.finished and summary is not None and summary.get("steps") == self.step:
             self.summary = summary
             print(f"{path} has finished, at {self.step:,} steps. {self._way_on}")
-            return
-        since = f", from step {self.step:,}" if self.step else ""
-        print(f"Training on {config.env.id} ({config.device}) in {path}{since}", flush=True)
-        if resized and config.lr_end < 1:
-            print(
-                f"The learning rate goes on at {self.schedule(1, config.lr_end):.1%} of its "
-                "first value. A higher lr_end would raise it."
-            )
+        return resized
 
     @property
     def _way_on(self) -> str:
@@ -202,7 +215,6 @@ class Run:
         self._watch.lap(steps := batch.batch_size.numel())
         before, by_episodes = self.step, config.eval.gif_every_episodes
         episodes_before = log.episodes if by_episodes else 0
-        counters.share = counters.share_done(config)
         counters.step, counters.batches = before + steps, counters.batches + 1
         if isinstance(self._collector, StragglerCollector):
             stats = {**stats, **self._collector.batch_stats()}
@@ -215,8 +227,7 @@ class Run:
         try:
             due = crossed(config.eval.every, before, self.step) and config.eval.start <= self.step
             if due and not self.finished:
-                evaluated = self._evaluate(config.eval.episodes, PERIODIC)
-                counters.score = evaluated.score
+                evaluated = self._evaluate_if_afforded()
         finally:
             if due or self.finished or log.steps >= config.log_steps:
                 self._write_row(evaluated)
@@ -232,10 +243,18 @@ class Run:
             self._write_gif(self._folder.path / "gifs" / f"step_{self.step:010d}.gif")
         self._stopper.check()
 
-    def _evaluate(self, episodes: int, purpose: int) -> Evaluation:
+    def _evaluate_if_afforded(self) -> Evaluation | None:
+        lengths, began = self._state.log.lengths, time.perf_counter()
+        if not (most := self._budget.allowance(self._judge.expected_steps(lengths))):
+            return None
         with self._watch.paused():
-            result = self._stopper.interruptible(self._judge.evaluate, episodes, purpose, self.step)
-        self._announce(result.score, "the evaluation return")
+            result = self._stopper.interruptible(self._judge.periodic, self.step, lengths, most)
+        self._budget.spend(
+            int(most) if result is None else result.steps, time.perf_counter() - began
+        )
+        if result is not None:
+            self._state.counters.score = result.score
+            self._announce(result.score, "the evaluation return")
         return result
 
     def _announce(self, score: float | None, what: str) -> None:
@@ -271,6 +290,13 @@ class Run:
         try:
             if self.step and not self.summary:
                 self._report()
+            if (
+                self.summary
+                and self._checkpoint
+                and not (gif := self._folder.path / "policy.gif").exists()
+            ):
+                self._close_simulators()
+                self._write_gif(gif)
         except BaseException as late:
             self._salvage(late)
             raise
@@ -293,12 +319,16 @@ class Run:
             )
 
     def _report(self) -> None:
-        config, counters = self._config, self._state.counters
+        counters = self._state.counters
         if self._state.log.steps:
             self._write_row(None)
         self._outputs.progress.close()
         self._save()
-        evaluation = self._evaluate(config.eval.final_episodes, FINAL)
+        self._close_simulators()
+        evaluation = self._stopper.interruptible(
+            self._judge.final, self.step, self._state.log.lengths
+        )
+        self._announce(evaluation.score, "the evaluation return")
         assert self._checkpoint is not None
         checkpoints.set_score(self._checkpoint, evaluation.score)
         summary = {
@@ -310,9 +340,18 @@ class Run:
             **evaluation.results,
             "milestones": self._state.milestones.steps,
         }
-        self._outputs.draw_curves(f"evaluation {evaluation.score:.1f}")
+        groups = list(evaluation.returns)
+        final = {
+            column_name("episode_return", g, groups): fmean(evaluation.returns[g]) for g in groups
+        }
+        self._outputs.draw_curves(f"evaluation {score_text(evaluation.score)}", final)
         self._folder.write_summary(summary)
         self.summary = summary
         print(f"Trained for {self.step:,} steps at {self.steps_per_second:,.0f} steps/s")
         print(evaluation.report)
-        self._write_gif(self._folder.path / "policy.gif")
+
+    def _close_simulators(self) -> None:
+        """Training is over, and some simulators allow only one instance at a time."""
+        if self._collector is not None:
+            self._collector.shutdown()
+        self._env.close(raise_if_closed=False)

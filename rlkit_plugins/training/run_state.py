@@ -1,7 +1,7 @@
 """All that a run's checkpoint holds, and the ways of loading one."""
 
-import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,28 @@ from torchrl.envs import TransformedEnv
 
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.seeding import derive_seeds
-from rlkit_plugins.training import files
-from rlkit_plugins.training.checkpoints import load_checkpoint, read_metadata, save_checkpoint
+from rlkit_plugins.training.checkpoints import (
+    load_checkpoint,
+    parts_in,
+    read_metadata,
+    save_checkpoint,
+)
 from rlkit_plugins.training.config import RunConfig
 from rlkit_plugins.training.counters import Counters
 from rlkit_plugins.training.learner import Learner
 from rlkit_plugins.training.log import Log, Milestones
-from rlkit_plugins.training.metrics import read_metrics
 from rlkit_plugins.training.multi_agent.team import Team
+from rlkit_plugins.training.plain import plain_config
 from rlkit_plugins.training.random_state import RandomState
+from rlkit_plugins.training.saved_config import differences
 from rlkit_plugins.training.scores import groups_of
 from rlkit_plugins.training.transform_state import TransformState
+
+_SHAPES_WHAT_IS_SEEN = r"env\.(?!num_envs|reward_|normalize_reward)"
+
+
+def _file_name(group: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", lambda found: f"-{ord(found[0]):x}-", group)
 
 
 class RunState:
@@ -38,7 +49,7 @@ class RunState:
         self._config, self._env = config, env
         self._teams = [] if isinstance(learner, Learner) else list(learner)
         self._parts: dict[str, Any] = {"model": model, "transforms": TransformState(env)}
-        self._parts |= {f"team_{team.group}": team for team in self._teams}
+        self._parts |= {f"team_{_file_name(team.group)}": team for team in self._teams}
         if not self._teams:
             self._parts["learner"] = learner
         if acting is not None and acting is not model:
@@ -58,7 +69,11 @@ class RunState:
             "log": self.log.state(),
             "milestones": self.milestones.steps,
         }
-        run_dir, step, config = Path(self._config.run_dir), self.counters.step, asdict(self._config)
+        run_dir, step, config = (
+            Path(self._config.run_dir),
+            self.counters.step,
+            plain_config(self._config),
+        )
         parts = {**self._parts, "random": self._random}
         return save_checkpoint(run_dir, step, config, progress, score, **parts)
 
@@ -71,43 +86,25 @@ class RunState:
         for team in self._teams:
             team.copy_to_targets()
         # Weights of the right shapes can still belong to another function.
-        wanted = self._config.network_options(asdict(self._config))
+        wanted = self._config.network_options(plain_config(self._config))
         for name, old in self._config.network_options(saved).items():
             if wanted.get(name, old) != old:
                 raise UsageError(f"{checkpoint} has {name}={old}, and this run {wanted[name]}.")
+        if found := differences(self._config, saved, _SHAPES_WHAT_IS_SEEN):
+            print(f"init_from was trained on another env: {'; '.join(found)}.")
 
     def restore(self, checkpoint: Path) -> bool:
         """Go on from this run's own checkpoint. Returns whether the run's length has changed."""
         metadata = read_metadata(checkpoint)
-        progress = metadata["progress"] or self._progress_of_format_1(metadata)
+        progress, saved = metadata["progress"], metadata["config"]
         self.counters = Counters(**progress["counters"])
         self.log.restore(progress["log"])
         self.milestones.steps = progress["milestones"]
         # TorchRL seeds torch along with an env, so this comes before the generators are loaded.
         self._env.set_seed(self.env_seed)
-        random = {"random": self._random} if metadata["progress"] else {}
+        random = {"random": self._random} if "random" in parts_in(checkpoint) else {}
         load_checkpoint(checkpoint, **self._parts, **random)
         for team in self._teams:
             team.resume_at(self.counters.step)
-        return self.counters.follow(self._config, metadata["config"])
-
-    def _progress_of_format_1(self, metadata: Mapping[str, Any]) -> dict[str, Any]:
-        """Work out from the folder's other files what such a checkpoint does not hold."""
-        step, saved, run_dir = metadata["step"], metadata["config"], Path(self._config.run_dir)
-        columns = read_metrics(run_dir / "metrics.csv")
-
-        def so_far(name: str) -> list[float]:
-            return columns[name][columns["step"] <= step].tolist() if name in columns else []
-
-        episodes = int(sum(so_far("episodes")))
-        batches = math.ceil(step / self._config.batch_size)
-        if saved.get("episodes_per_batch"):
-            batches = max(1, episodes // saved["episodes_per_batch"])
-        share = max(step / saved["total_steps"], batches / (saved.get("total_batches") or math.inf))
-        seconds = max(so_far("seconds"), default=0.0)
-        counters = Counters(step, batches, seconds, share=min(1, share * (batches - 1) / batches))
-        return {
-            "counters": asdict(counters),
-            "log": self.log.state() | {"episodes": episodes},
-            "milestones": (files.read_json(run_dir / "summary.json") or {}).get("milestones", {}),
-        }
+        before = saved["total_steps"], saved.get("total_batches")
+        return before != (self._config.total_steps, self._config.total_batches)

@@ -1,7 +1,7 @@
 """The config that a run folder stores: reading it back, and comparing it with another."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,9 @@ from rlkit_plugins.training.config import (
     set_option,
     walk,
 )
+from rlkit_plugins.training.migrations import upgrade_config
 from rlkit_plugins.training.multi_agent.config import DQNConfig
+from rlkit_plugins.training.plain import plain, plain_config
 
 RecipeConfig = PPOConfig | A2CConfig | DQNConfig
 RECIPES: dict[type, str] = {PPOConfig: "ppo", A2CConfig: "a2c", DQNConfig: "multi-agent-dqn"}
@@ -30,7 +32,7 @@ CIRCUMSTANCES = (
 
 
 def as_yaml(config: RunConfig) -> str:
-    return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(plain_config(config), sort_keys=False, allow_unicode=True)
 
 
 def read_saved(run_dir: Path) -> dict[str, Any]:
@@ -44,7 +46,7 @@ def read_saved(run_dir: Path) -> dict[str, Any]:
         raise UsageError(f"Cannot read {path}: {error}") from error
     if not (isinstance(saved, dict) and isinstance(saved.get("env"), dict) and "gamma" in saved):
         raise UsageError(f"{path} is not the config of an rlkit run.")
-    return saved
+    return upgrade_config(saved, run_dir)
 
 
 def to_config(saved: Mapping[str, Any], schema: type | None = None) -> RecipeConfig:
@@ -69,16 +71,16 @@ def experiment(config: RunConfig) -> dict[str, Any]:
     """Return the options that make a run the experiment that it is, as YAML would store them."""
     values = {name: getattr(owner, item.name) for name, owner, item in walk(config)}
     kept = {name: value for name, value in values.items() if name not in CIRCUMSTANCES}
-    return yaml.safe_load(yaml.safe_dump(kept, sort_keys=False))
+    return plain(kept)
 
 
-def differences(config: RunConfig, saved: Mapping[str, Any]) -> list[str]:
-    """Describe each option in which ``config`` is another experiment than the saved one."""
-    now, before = experiment(config), experiment(to_config(saved, type(config)))
+def differences(config: RunConfig, saved: Mapping[str, Any], among: str = "") -> list[str]:
+    """Describe each option that begins with the pattern ``among``, and is not as it was saved."""
+    now, before = experiment(config), experiment(to_config(saved, None if among else type(config)))
     return [
         f"{name}={before[name]} there and {value} here"
         for name, value in now.items()
-        if before[name] != value and _has(saved, name)
+        if re.match(among, name) and _has(saved, name) and before[name] != value
     ]
 
 

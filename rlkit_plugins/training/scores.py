@@ -27,6 +27,7 @@ class Evaluation(NamedTuple):
     results: dict[str, Any]  # For metrics.csv or, from the final evaluation, summary.json.
     report: str = ""
     returns: Mapping[str, Sequence[float]] = {}  # Of the final one: each episode's, by group.
+    steps: int = 0  # Of a periodic one: how many its envs made.
 
 
 def groups_of(env: EnvBase) -> list[str]:

@@ -33,7 +33,8 @@ def check_trust(config: RunConfig, trust_code: bool) -> None:
         listed = "".join(f"\n  {name!r}" for name in names)
         raise UsageError(
             f"The run's config names code or hosts from outside rlkit:{listed}\n"
-            "If you trust them, add trust_code=true."
+            "If you trust them, add trust_code=true. Loggers and a cluster's address need none if "
+            "you give them yourself."
         )
 
 
@@ -47,8 +48,21 @@ def _foreign(config: RunConfig) -> Iterator[str]:
             for entry in value if isinstance(value, list) else [value]:
                 named = entry if isinstance(entry, Mapping) else {TARGET: entry}
                 yield from (str(target) for target in _targets(named) if not _is_stock(target))
-        elif name in ("workers.address", "workers.ray_options") and value not in (None, {}, "auto"):
+                yield from _services(named)
+        elif name in ("workers.address", "workers.ray_options") and value not in (None, {}):
             yield f"{name}={value}"
+        elif name == "loggers" and "wandb" in value:
+            yield "loggers=wandb"
+
+
+def _services(value: Any) -> Iterator[str]:
+    """Yield the arguments that make a stock transform start or join a cluster."""
+    items = value.items() if isinstance(value, Mapping) else enumerate(value)
+    for key, item in items:
+        if item is not None and item is not False and {"ray", "service"} & {*str(key).split("_")}:
+            yield f"{key}={item}"
+        elif isinstance(item, Mapping | list):
+            yield from _services(item)
 
 
 def _targets(value: Any) -> Iterator[Any]:

@@ -15,6 +15,7 @@ from rlkit_plugins.training.config import OnPolicyConfig
 from rlkit_plugins.training.env_assembly import build_users_env
 
 _EVALUATION_STEPS, _EVALUATION_LAG = 10, 10
+_MOST_PROCESSES = 4096
 
 
 def fill_workers(config: OnPolicyConfig) -> None:
@@ -36,6 +37,11 @@ def fill_workers(config: OnPolicyConfig) -> None:
             f"env.num_envs={envs} must be a multiple of "
             f"workers.envs_per_worker={workers.envs_per_worker}."
         )
+    if workers.backend == "process" and max(count, config.eval.episodes) > _MOST_PROCESSES:
+        raise UsageError(
+            f"env.num_envs={envs} and eval.episodes={config.eval.episodes} ask for more than "
+            f"{_MOST_PROCESSES:,} processes. Lower them, or raise workers.envs_per_worker."
+        )
     if workers.spare >= count:
         raise UsageError(f"workers.spare={workers.spare} must be less than the {count} workers.")
     length = workers.fragment_length = workers.fragment_length or config.rollout_length
@@ -52,6 +58,8 @@ def fill_workers(config: OnPolicyConfig) -> None:
 
 
 def _simulator(env: TransformedEnv) -> Callable[[], gym.Env]:
+    """Return what makes a copy of ``env``'s simulator. That one is no longer needed."""
+    env.base_env.vector_env.close()
     return env.base_env.vector_env.env_fns[0]
 
 
@@ -100,10 +108,9 @@ def training_workers(
 
 
 def evaluation_workers(
-    config: OnPolicyConfig, env: TransformedEnv, policy: Any, **options: Any
+    config: OnPolicyConfig, count: int, env: TransformedEnv, policy: Any, **options: Any
 ) -> StragglerCollector:
     """Return one worker for each evaluation env, so that a crash there stops no run either."""
-    count = config.eval.episodes
     return _collector(
         config,
         env,
@@ -112,6 +119,7 @@ def evaluation_workers(
         frames_per_batch=count * _EVALUATION_STEPS,
         fragment_length=_EVALUATION_STEPS,
         max_lag=_EVALUATION_LAG,
+        lockstep=True,  # Or timing would decide the rounding, and who gets which random draw.
         # The training workers are idle meanwhile, and keep the CPUs that they have reserved.
         ray_options=(asked := config.workers.ray_options) and {**asked, "num_cpus": 0},
         **options,

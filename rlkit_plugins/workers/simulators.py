@@ -12,7 +12,14 @@ import numpy as np
 
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.keys import Key
-from rlkit_plugins.spaces import ActionCodec, Arrays, ObservationCodec, array_dtype, reported
+from rlkit_plugins.spaces import (
+    ActionCodec,
+    Arrays,
+    ObservationCodec,
+    array_dtype,
+    outcome,
+    reported,
+)
 
 Message = tuple[Any, ...]
 """The name of a method of ``Simulators``, and its arguments."""
@@ -57,20 +64,13 @@ class Wire:
         observations, reward, terminated, truncated, infos = zip(*results, strict=True)
         records = np.empty(len(results), self.record)
         arrays = self.observations.convert(observations, listed=True)
-        arrays["reward"] = np.array(reward, np.float32).reshape(-1, 1)
-        for key, value in arrays.items():
-            field = records[self._names[key]]
-            if value.shape != field.shape:
-                raise ValueError(
-                    f"The env's {call} gave {key!r} the shape {list(value.shape[1:])}, and its "
-                    f"space has {list(field.shape[1:])}."
-                )
+        ending = outcome(reward, terminated, truncated)
+        for key, value in (*arrays.items(), *zip(("reward", *_FLAGS), ending, strict=True)):
             if value.dtype.kind == "f" and not np.isfinite(value).all():
                 raise FloatingPointError(f"The env's {call} gave NaN or infinity in {key!r}.")
-            field[...] = value
+            records[self._names[key]] = value
         for key in self.info_keys:
             records[key][:, 0] = [reported(info, key) for info in infos]
-        records["terminated"].flat[:], records["truncated"].flat[:] = terminated, truncated
         return records.tobytes()
 
     def unpack(self, replies: Sequence[bytes], *, stepped: bool) -> Arrays:

@@ -71,3 +71,13 @@ def test_a_script_sweeps(python, script):
 def test_a_script_has_its_help_and_hydras(python):
     assert "presets:" in python(ROOT / "tests/released/0.3/ppo.py", "--help")
     assert "--shell-completion" in python(*RLKIT, "ppo", "--hydra-help")
+
+
+def test_neither_an_ascii_locale_nor_a_closed_pipe_ends_a_run(tmp_path):
+    command = [sys.executable, *RLKIT, "ppo", *SMALL, "milestones=[1]", f"run_dir={tmp_path}"]
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii:strict", "PYTHONUNBUFFERED": "1"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, env=ascii_only, **pipes) as process:
+        assert b"-> a vector" in process.stdout.readline()
+        process.stdout.close()
+    assert process.returncode == 0 and summary(tmp_path)["steps"] == 96

@@ -13,10 +13,10 @@ OWN_ENV = """
 import gymnasium as gym, numpy as np
 class Walk(gym.Env):
     observation_space, action_space = gym.spaces.Box(-9, 9, (1,)), gym.spaces.Discrete(2)
-    def __init__(self, bad=None, text=False):
+    def __init__(self, bad=None, odd=False):
         self.bad, self.steps = bad, 0
-        if text:
-            self.observation_space = gym.spaces.Text(5)
+        if odd:
+            self.observation_space = gym.Space()
     def reset(self, *, seed=None, options=None):
         return np.zeros(1, np.float32), {}
     def step(self, action):
@@ -50,10 +50,20 @@ def walk(rlkit):
         ("ppo", "loggers=[neptune]", "tensorboard and wandb"),
         ("ppo", "config=nowhere.yaml", "Cannot read nowhere.yaml"),
         ("ppo", "rollout_length=1e12", "batch of 16,000,000,000,000 steps.*Lower env.num_envs"),
-        ("a2c", "preset=atari env.num_envs=1e8", "GiB of memory"),
+        ("a2c", "preset=atari env.num_envs=1e6", "GiB of memory"),
+        ("ppo", "eval.episodes=1e8", "at most 10,000"),
+        ("ppo", "eval.final_episodes=1e9", "at most 1,000,000"),
+        ("ppo", "network.hidden=[1000000,1000000]", "the limit is 200,000,000"),
+        ("ppo", "preset=pong env.image_size=[100000,100000]", "from 1 to 4,096"),
+        ("ppo", "preset=pong network.convolutions=[[10000000,8,4]]", "the limit is"),
+        ("ppo", "env.frames=1e7", "at most 1,024"),
+        ("ppo", "workers.backend=process env.num_envs=50000", "4,096"),
+        ("ppo", "env.id=Maze-Empty-5x5-v0", "write package:Maze-Empty-5x5-v0"),
+        ("multi-agent-dqn", "hidden=[1000000,1000000]", "the limit is"),
+        ("multi-agent-dqn", "eval.episodes=1e8", "at most"),
         ("ppo", "preset=pong env.image_size=[4,4]", "Use larger images"),
         ("multi-agent-dqn", "replay_size=1e13", "The replay needs.*Lower replay_size"),
-        ("multi-agent-dqn", "env.num_envs=1e12", "Lower env.num_envs"),
+        ("multi-agent-dqn", "env.num_envs=1e12", "at most 1,000,000"),
         ("multi-agent-dqn", "replay_size=8", "less than minibatch_size"),
         ("resume", "nowhere", "not a run folder"),
         ("eval", "nowhere", "neither a checkpoint nor a run"),
@@ -96,8 +106,8 @@ def test_the_estimate_of_a_replay_is_near_what_it_takes(rlkit, monkeypatch):
 
 
 def test_an_unsupported_space_is_named(walk):
-    with pytest.raises(SystemExit, match=r"observation space Text.*Wrap the env"):
-        walk("env.options.text=true")
+    with pytest.raises(SystemExit, match=r"observation space .*Wrap the env"):
+        walk("env.options.odd=true")
 
 
 @pytest.mark.parametrize("normalized", ["true", "false"])
@@ -152,6 +162,28 @@ def test_a_mistake_in_a_yaml_is_named(rlkit, text, message):
         rlkit("config=a.yaml")
 
 
+@pytest.mark.parametrize(
+    "text", ["env:\n  # id: x\neval:\n", "env:\n  options:\n    # a: 1\n", "# a"]
+)
+def test_a_section_whose_lines_are_commented_out_is_as_if_it_were_not_there(rlkit, text):
+    Path("a.yaml").write_text(text)
+    assert config(rlkit("config=a.yaml", *TINY))["env"]["id"] == "CartPole-v1"
+
+
+def test_a_sweep_goes_on_after_a_failure_and_reports_it(rlkit):
+    with pytest.raises(SystemExit, match=r"1 of the sweep's jobs failed: #0 .*lr=1e\+30"):
+        rlkit("-m", COUNTING, *TINY, "lr=1e30,0.001")
+    assert summary(Path("run/1"))["steps"] == 256
+
+
+def test_starting_from_another_envs_run_is_pointed_out(rlkit, capsys):
+    rlkit(COUNTING, *TINY, run_dir="first")
+    rlkit(COUNTING, *TINY, "init_from=first", run_dir="same")
+    assert "init_from" not in capsys.readouterr().out
+    rlkit(COUNTING, *TINY, "init_from=first", "env.options.length=5")
+    assert "env.options.length" in capsys.readouterr().out
+
+
 def test_numbers_may_have_underscores_and_progress_is_plain_lines(rlkit, monkeypatch, capsys):
     monkeypatch.setattr("rlkit_plugins.training.progress._SECONDS_BETWEEN_LINES", 0)
     assert summary(rlkit(COUNTING, *TINY, "total_steps=1_28"))["steps"] == 128
@@ -194,3 +226,8 @@ def test_weights_and_biases_gets_one_run_across_a_resume(rlkit, command, monkeyp
     assert first["id"] == second["id"] and first["project"] == "rlkit"
     logged = [call.args[0] for call in wandb.init().log.call_args_list]
     assert [row["step"] for row in logged] == column(run, "step")
+    failure = mock.call(exit_code=1)
+    assert failure not in wandb.init().finish.call_args_list
+    with pytest.raises(SystemExit):
+        rlkit(COUNTING, *TINY, "loggers=[wandb]", "lr=1e30", run_dir="crashed")
+    assert wandb.init().finish.call_args == failure

@@ -175,15 +175,37 @@ def test_resumed_envs_do_not_replay_the_first_episodes(small, stopped, monkeypat
 
 
 @pytest.mark.parametrize("finished", [True, False])
-def test_extending_a_run_never_raises_its_learning_rate(small, stopped, command, finished):
+def test_an_extended_run_has_the_rates_of_a_run_of_its_new_length(
+    small, stopped, command, finished
+):
     (small if finished else stopped)("ppo", "log_steps=1", "lr=0.01", "lr_end=0.1")
     last = len(column(RUN, "lr"))
     command("resume", RUN, "total_steps=1.28e3")
     rates = column(RUN, "lr")
     assert column(RUN, "step") == list(range(32, 1281, 32)) and summary(RUN)["steps"] == 1280
-    assert rates == sorted(rates, reverse=True) and rates[last] == rates[last - 1]
-    assert rates[-1] == pytest.approx(0.001 + (rates[last] - 0.001) / (40 - last))
+    assert rates[last:] == pytest.approx([0.01 - 0.009 * batch / 40 for batch in range(last, 40)])
     assert config(RUN)["total_steps"] == 1280
+    small(
+        "ppo", "log_steps=1", "lr=0.01", "lr_end=0.1", "total_steps=1280", "seed=1", run_dir="new"
+    )
+    assert [row["runs"] for row in runs.plot(RUN, "new").rows] == [1, 1]
+
+
+def test_a_column_of_notes_survives_a_resume_and_a_plot(small, command):
+    file = small() / "metrics.csv"
+    header, first, *others = file.read_text().replace(",", ";").splitlines()
+    file.write_text("\n".join([f"{header};note", f"{first};a good start", *others]))
+    command("resume", RUN, "total_steps=704", "curves_seconds=1e-9")
+    assert column(RUN, "step") == [*EVERY_ROW, 704] and rows(RUN)[0]["note"] == "a good start"
+    assert command("plot", RUN)
+
+
+def test_a_resume_that_is_refused_for_its_metrics_changes_nothing(small, command):
+    (small("ppo", "eval.gif_steps=2") / "metrics.csv").write_text("Schritt\n64\n")
+    before = contents(RUN)
+    with pytest.raises(SystemExit, match="no column named step"):
+        command("resume", RUN, "total_steps=704")
+    assert contents(RUN) == before
 
 
 def test_a_finished_run_is_left_alone_and_other_changes_are_refused(small, command):
@@ -339,6 +361,8 @@ def test_a_stored_run_of_each_format_evaluates_exports_plots_and_goes_on(command
     assert [{k: row[k] for k in kept[0]} for row in rows(RUN)[: len(kept)]] == kept
     assert column(RUN, "step")[-1] == summary(RUN)["steps"] == 2 * summary(old)["steps"]
     if "epochs" in kept[0]:  # A row of A2C has the mean rate of many batches.
-        assert column(RUN, "lr")[len(kept)] == column(old, "lr")[-1]
+        assert column(RUN, "lr")[len(kept)] == pytest.approx(
+            config(old)["lr"] * (1 + config(old)["lr_end"]) / 2
+        )
     if "lr" in kept[0]:
         assert stored(RUN, "learner")["count"] == 2 * stored(old, "learner")["count"]

@@ -10,20 +10,20 @@ from torchrl.modules import ProbabilisticActor
 from rlkit_plugins.envs import make_env
 from rlkit_plugins.seeding import derive_seeds
 from rlkit_plugins.training.playing import play
-from tests.recipes.folders import config
+from tests.recipes.folders import config, summary
 
 
 def evaluate_exported(run, path):
     saved, extra = config(run), {"rlkit.json": ""}
     file = torch.export.load(path, extra_files=extra).module()
-    about, episodes = json.loads(extra["rlkit.json"]), saved["eval"]["final_episodes"]
+    about, episodes = json.loads(extra["rlkit.json"]), summary(run)["eval_episodes"]
     groups = list(about["env"]["options"].get("groups", ()))
     count = episodes if groups else saved["eval"]["episodes"]
     if "noop_max" in (options := about["env"]["options"]):
         options["noop_max"] = options["noop_max"] or 30  # Evaluation always has no-op starts.
     env = make_env(about["env"]["id"], count, **about["env"]["options"])
     keys = [tuple(name.split(".")) for name in about["inputs"]]
-    sampled = "logits" in about["outputs"] and saved["env"]["id"].startswith("ALE/")
+    sampled = summary(run)["eval_actions"].startswith("sampled")
     names = ["logits"] if sampled else [x for x in about["outputs"] if x.endswith("action")]
     windows, fresh, reset = (
         {},

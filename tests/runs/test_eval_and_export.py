@@ -22,6 +22,8 @@ PONG = ["preset=pong", *TINY, "env.options.max_num_frames_per_episode=1000", "ev
 TASKS = [
     ("ppo", HOPPER),
     ("ppo", PONG),
+    ("ppo", [*SMALL_RUNS["ppo"], "env.frames=3"]),
+    ("ppo", ["env.id=Blackjack-v1", *TINY, "env.frames=2"]),
     ("multi-agent-dqn", [*SMALL_RUNS["multi-agent-dqn"], "env.frames=2", "eval.every=320"]),
 ]
 PLAIN_TORCH = """
@@ -41,7 +43,9 @@ print(sum(returns) / len(returns))
 """
 
 
-@pytest.mark.parametrize(("recipe", "settings"), TASKS, ids=["hopper", "pong", "tag"])
+@pytest.mark.parametrize(
+    ("recipe", "settings"), TASKS, ids=["hopper", "pong", "stacked", "tuple", "tag"]
+)
 def test_eval_and_the_exported_file_repeat_the_runs_own_evaluation(rlkit, recipe, settings):
     expected = summary(run := rlkit(*settings, command=recipe))["eval_return"]
     generator = torch.get_rng_state()
@@ -71,13 +75,12 @@ def test_eval_gives_an_interval_and_a_gif_and_other_episodes_for_another_seed(rl
 
 
 def test_the_best_checkpoint_outlives_later_ones(rlkit, monkeypatch):
-    evaluate = Judge.evaluate
+    def peaked(evaluate):
+        return lambda self, step, *x: evaluate(self, step, *x)._replace(score=-abs(step - 128))
 
-    def peak(self, episodes, purpose, step):
-        return evaluate(self, episodes, purpose, step)._replace(score=-abs(step - 128))
-
-    monkeypatch.setattr(Judge, "evaluate", peak)
-    run = rlkit(*SMALL_RUNS["a2c"], "checkpoint_steps=32", command="a2c")
+    for name in ("periodic", "final"):
+        monkeypatch.setattr(Judge, name, peaked(getattr(Judge, name)))
+    run = rlkit(*SMALL_RUNS["a2c"], "checkpoint_steps=32", "eval.every=64", command="a2c")
     steps = sorted(int(path.name[-12:]) for path in run.glob("checkpoints/*"))
     assert steps == [128, 576, 608, 640] and len(column(run, "eval_return")) == 9
     chosen = [runs.evaluate(run, checkpoint=x, gif=False).step for x in ("best", "last", 576)]
@@ -104,7 +107,12 @@ class Odd(gym.Wrapper):
 
 def test_the_file_takes_and_gives_the_simulators_own_values(rlkit):
     wrapper = f"env.wrappers=[{__name__}.Odd]"
-    sizes = ["env.image_size=[36,36]", "env.frames=2", "env.frame_padding=zeros"]
+    sizes = [
+        "env.images=[seen]",
+        "env.image_size=[36,36]",
+        "env.frames=2",
+        "env.frame_padding=zeros",
+    ]
     run = rlkit("env.id=tests.counting:CountingPixels-v0", *TINY, wrapper, *sizes)
     with zipfile.ZipFile(path := runs.export(run, trust_code=True)) as archive:
         (name,) = (name for name in archive.namelist() if name.endswith("rlkit.json"))

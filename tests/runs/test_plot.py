@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -44,3 +45,10 @@ def test_metrics_read_the_same_from_a_spreadsheet_or_a_run_under_way(rlkit):
     file.write_text(file.read_text() + "300,3,9", "utf-8-sig", newline="\r\n")
     line = runs.plot("run", smoothing=0.5).figure.axes[0].lines[0]
     assert line.get_ydata().tolist() == pytest.approx([1, 3.5 / 1.5])
+
+
+def test_a_copied_folder_counts_once(rlkit):
+    shutil.copytree(write_run("runs/first", [1, 2, 3], 10, seed=0), "runs/backup")
+    write_run("runs/second", [1, 2, 3], 40, seed=1)
+    (row,) = runs.plot("runs").rows
+    assert (row["runs"], row["eval_return"]) == (2, 25)

@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -22,7 +23,7 @@ def stored(**env):
     ],
 )
 def test_this_package_torchrls_transforms_and_the_simulators_need_no_trust(saved):
-    assert reopen(saved, False, {}).env.id == saved["env"]["id"]
+    assert reopen(saved, Path(), False, {}).env.id == saved["env"]["id"]
 
 
 @pytest.mark.parametrize(
@@ -37,9 +38,18 @@ def test_this_package_torchrls_transforms_and_the_simulators_need_no_trust(saved
         (stored(transforms=["torchrl.envs.R3MTransform"]), "R3M"),
         (stored() | {"network": {"trunk": "this.Trunk"}}, "this.Trunk"),
         (stored() | {"workers": {"backend": "ray", "address": "head:1"}}, "head:1"),
+        (stored() | {"workers": {"backend": "ray", "address": "auto"}}, "address=auto"),
+        (stored() | {"loggers": ["wandb"]}, "wandb"),
+        (stored(transforms=[{"_target_": CLIP, "use_ray_service": True}]), "use_ray_service"),
     ],
 )
 def test_anything_else_is_listed_and_not_imported(saved, listed):
     with pytest.raises(UsageError, match=f"(?s){listed}.*trust_code=true"):
-        reopen(saved, False, {})
+        reopen(saved, Path(), False, {})
     assert "this" not in sys.modules
+
+
+def test_evaluating_a_run_uses_none_of_its_services():
+    saved = stored() | {"loggers": ["wandb"], "workers": {"backend": "ray", "address": "auto"}}
+    config = reopen(saved, Path(), False, {}, local=True)
+    assert (config.loggers, config.workers.backend, config.workers.address) == ([], "process", None)

@@ -15,6 +15,7 @@ from rlkit_plugins.training.machine import choose_compile, threads_for
 from rlkit_plugins.training.memory import bytes_of, check_fits
 from rlkit_plugins.training.multi_agent.config import DQNConfig
 from rlkit_plugins.training.process import threads_on_offer
+from rlkit_plugins.training.turns import taking_turns
 from rlkit_plugins.transforms import FrameStack, ScaleReward
 
 _EPISODE_STEPS = 100  # Scenarios have no time limit of their own.
@@ -47,6 +48,8 @@ def fill_multi_agent(config: DQNConfig, training: bool) -> None:
     groups = [config.for_group(group) for group in probe.group_map]
     if sum(own.random_share for own in groups) > 1:
         raise UsageError("The groups' random_share must add up to at most 1.")
+    if config.eval.actions == "auto":
+        config.eval.actions = "greedy"
     on_cpu = config.device == "cpu"
     config.overlap = config.overlap and on_cpu
     if config.threads is None:
@@ -77,11 +80,14 @@ def _check_memory(config: DQNConfig, env: EnvBase) -> None:
         step = 2 * config.env.frames * bytes_of(seen)
         batch += step * config.batch_size
         replay += step * own.replay_size // (len(names) if own.replay_unit == "agent" else 1)
+        draw = step * own.updates * _update_rows(own, len(names)) // len(names)
+        check_fits(draw, config.device, "A round of updates", "updates or minibatch_size")
     what = f"A batch of {config.batch_size:,} steps"
     check_fits(batch, config.device, what, "env.num_envs or rollout_length")
     check_fits(batch + replay, config.device, "The replay", "replay_size")
 
 
+@taking_turns()
 def build_multi_agent_env(
     config: DQNConfig, num_envs: int | None = None, **options: Any
 ) -> TransformedEnv:
@@ -109,6 +115,7 @@ def build_multi_agent_env(
     return TransformedEnv(base, Compose(*transforms))
 
 
+@taking_turns()
 def build_q_model(config: DQNConfig, env: TransformedEnv) -> MultiAgentQ:
     """Return a network, and any mixer, for each of the env's groups, on ``config.device``."""
     groups = {group: config.for_group(group) for group in env.group_map}

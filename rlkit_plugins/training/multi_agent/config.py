@@ -8,6 +8,7 @@ from rlkit_plugins.errors import UsageError
 from rlkit_plugins.modules.q_networks import MIXERS
 from rlkit_plugins.training.config import (
     FRACTION,
+    MILLION,
     NOT_NEGATIVE,
     POSITIVE,
     RATE,
@@ -19,23 +20,22 @@ from rlkit_plugins.training.config import (
     check_ranges,
     one_of,
     option,
+    up_to,
 )
 
 
 @dataclass
 class VmasConfig(SimulatorConfig):
     id: Open[str] = option(None, "vmas/SCENARIO, or vmas/module:Class for your own")
-    num_envs: int = option(128, "copies that step together", POSITIVE)
+    num_envs: int = option(128, "copies that step together", MILLION)
     options: dict[str, Any] = option({}, "the arguments of FastVmasEnv and of the scenario")
-    frames: int = option(1, "observations that an agent sees at once, oldest first", POSITIVE)
+    frames: int = option(1, "observations that an agent sees at once, oldest first", up_to(1024))
 
 
 @dataclass
 class ContestConfig(EvalConfig):
-    episodes: int = option(128, "episodes in each, one for each evaluation env", POSITIVE)
-    final_episodes: int = option(
-        512, "episodes in each row of the final table", ("20 or more", lambda n: n >= 20)
-    )
+    episodes: int = option(128, "episodes in each, one for each evaluation env", MILLION)
+    final_episodes: int = option(512, "episodes in each row of the final table", MILLION)
     epsilon: float = option(0.0, "the chance of a random action", FRACTION)
 
 
@@ -53,7 +53,7 @@ class GroupConfig:
     lr: float = option(1e-3, "Adam's learning rate", NOT_NEGATIVE)
     lr_end: float = option(0.1, "the share of lr left at the end; 1 keeps it", NOT_NEGATIVE)
     max_grad_norm: float | None = option(10.0, "clips the gradient; off if null", POSITIVE)
-    updates: int = option(10, "updates after each batch", POSITIVE)
+    updates: int = option(10, "updates after each batch", up_to(100_000))
     minibatch_size: int = option(256, "transitions in an update", POSITIVE)
     replay_size: int = option(200_000, "transitions in the replay buffer", POSITIVE)
     replay_unit: Open[str] = option(

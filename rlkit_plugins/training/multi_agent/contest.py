@@ -11,8 +11,10 @@ import numpy as np
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from torchrl.envs import TransformedEnv
 
+from rlkit_plugins.console import score_text
 from rlkit_plugins.envs.vmas import tag
 from rlkit_plugins.modules import EpsilonGreedy, MultiAgentQ
+from rlkit_plugins.training.eval_sizes import Lengths, step_limit
 from rlkit_plugins.training.gif import save_gif
 from rlkit_plugins.training.multi_agent.assembly import build_multi_agent_env
 from rlkit_plugins.training.multi_agent.config import DQNConfig
@@ -42,14 +44,25 @@ class Contest:
         sides = [[g for g in flags if flags[g] == flag] for flag in (first, not first)]
         self._opposed = all(sides)
         self._sides = sides if self._opposed else [[group] for group in self._groups]
+        self.matches = 1 + len(self._sides) * (len(self._groups) > 1)
+        self._limit = config.env.options["max_steps"] or step_limit(config, 0)
+        self._cut = 0
         self._is_tag = tag.is_tag(base)
         self._envs: dict[int, TransformedEnv] = {}
         names = ["eval_return", "eval_vs_random"][: len(self._groups)]
         self.columns = [column_name(name, g, self._groups) for name in names for g in self._groups]
 
+    def usual_length(self, lengths: Lengths) -> float:
+        return self._limit  # The envs step together until the last has ended.
+
+    def _epsilon(self, group: str) -> float:
+        if self._config.eval.actions == "sampled":
+            return float(self._model.groups[group].exploration.epsilon)
+        return self._config.eval.epsilon
+
     def _env(self, count: int) -> TransformedEnv:
         if count not in self._envs:
-            limit = self._config.env.options["max_steps"] or self._config.eval.max_steps
+            limit = self._limit
             with own_random_stream(0):
                 self._envs[count] = build_multi_agent_env(self._config, count, max_steps=limit)
         return self._envs[count]
@@ -61,7 +74,7 @@ class Contest:
                 script = partial(tag.scripted_action, env.base_env, group)
                 modules.append(TensorDictModule(script, [], [(group, "action")]))
             else:
-                epsilon = 1.0 if player == "random" else self._config.eval.epsilon
+                epsilon = 1.0 if player == "random" else self._epsilon(group)
                 modules += self._model.groups[group].acting(EpsilonGreedy(epsilon).to(env.device))
         return TensorDictSequential(*modules, selected_out_keys=[(g, "action") for g in lineup])
 
@@ -71,6 +84,7 @@ class Contest:
     def _match(self, lineup: Lineup, episodes: int, seed: int) -> dict[str, Sequence[float]]:
         env = self._env(episodes)
         played = play(env, self._policy(env, lineup), episodes, seed, greedy=False)
+        self._cut += sum(episode.length >= self._limit for episode in played)
         return {g: [x.group_scores[i] for x in played] for i, g in enumerate(self._groups)}
 
     def _row(self, lineup: Lineup, scores: Mapping[str, Sequence[float]]) -> dict[str, Any]:
@@ -89,7 +103,13 @@ class Contest:
             row["catches"] = catches
         return row
 
-    def __call__(self, episodes: int, seed: int, final: bool) -> Evaluation:
+    def __call__(
+        self, episodes: int, seed: int, lengths: Lengths, final: bool, most_steps: float = math.inf
+    ) -> Evaluation:
+        unlimited, self._cut = not self._config.env.options["max_steps"], 0
+        if unlimited and (limit := step_limit(self._config, lengths.longest)) != self._limit:
+            self.close()
+            self._limit = limit
         groups, first = self._groups, self._groups[0]
         lineups = [self._lineup("learned")]
         if len(groups) > 1:
@@ -109,17 +129,10 @@ class Contest:
         }
         score = alone[first] if self._opposed else together[first]
         if not final:
-            return Evaluation(
-                score,
-                dict(
-                    zip(
-                        self.columns,
-                        [*together.values(), *(alone[g] for g in groups if g in alone)],
-                        strict=True,
-                    )
-                ),
-            )
-        epsilon = self._config.eval.epsilon
+            scores = [*together.values(), *(alone[g] for g in groups if g in alone)]
+            steps = self.matches * episodes * self._limit
+            return Evaluation(score, dict(zip(self.columns, scores, strict=True)), steps=steps)
+        epsilon = self._epsilon(first)
         results = {
             "eval_return": together if len(groups) > 1 else together[first],
             "eval_episodes": episodes,
@@ -127,11 +140,14 @@ class Contest:
             "eval_table": table,
         }
         heading = f"Return of one agent ± its standard error, over {episodes} episodes:"
+        if unlimited and self._cut:
+            results["eval_cut_episodes"] = self._cut
+            results["eval_return_is"] = f"the return of the first {self._limit:,} steps"
+            heading += f"\n{self._cut} never ended, so this is {results['eval_return_is']}."
         return Evaluation(score, results, "\n".join([heading, *_table_lines(table)]), matches[0])
 
     def write_gif(self, path: Path, seed: int) -> bool:
-        save_gif(path, self._frames(seed), _FRAMES_A_SECOND)
-        return True
+        return save_gif(path, self._frames(seed), _FRAMES_A_SECOND)
 
     def _frames(self, seed: int) -> Iterator[np.ndarray]:
         env = self._env(1)
@@ -143,14 +159,14 @@ class Contest:
                     return
 
     def close(self) -> None:
-        for env in self._envs.values():
-            env.close()
+        while self._envs:
+            self._envs.popitem()[1].close()
 
 
 def _table_lines(table: list[dict[str, Any]]) -> list[str]:
     groups, counted = list(table[0]["players"]), ["catches"] * ("catches" in table[0])
     rows = [[*groups, *(f"{group} return" for group in groups), *counted]]
     for row in table:
-        returns = [f"{row['returns'][g]:.1f} ± {row['standard_errors'][g]:.1f}" for g in groups]
+        returns = [score_text(row["returns"][g], row["standard_errors"][g]) for g in groups]
         rows.append([*row["players"].values(), *returns, *(f"{row[x]:.1f}" for x in counted)])
     return aligned(rows)

@@ -2,6 +2,7 @@
 # CartPole-v1. The default when no env is named.
 env:
   id: CartPole-v1
+  normalize_observation: false
   num_envs: 16
 total_steps: 80_000
 rollout_length: 64

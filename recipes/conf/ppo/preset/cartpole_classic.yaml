@@ -3,6 +3,7 @@
 env:
   id: CartPole-v0
   num_envs: 10
+  normalize_observation: false
   normalize_reward: false
 network:
   hidden: [32, 32]

@@ -10,6 +10,7 @@ workers:
   fragment_length: 64
 network:
   log_std: -0.7
+  scale_actions: false  # Muscles start relaxed, not half tense.
 eval:
   every: 100_000
   episodes: 4

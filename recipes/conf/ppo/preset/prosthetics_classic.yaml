@@ -8,6 +8,8 @@ env:
 workers:
   backend: process  # For a cluster, add workers.backend=ray workers.address=HOST:PORT.
   spare: 8
+network:
+  scale_actions: false
 eval:
   every: 100_000
   episodes: 4
