@@ -28,7 +28,7 @@ def table_line(name: str, runs: list[Outcome]) -> str:
     cells = [
         *(f"`{name}`", f"`{command}`", ", ".join(str(run.seed) for run in runs)),
         "; ".join(steps if len(set(steps)) > 1 else steps[:1]),
-        "; ".join(f"{run.score:,.1f}{run.remark}" for run in runs),
+        "; ".join(f"{run.score:,.{1 if abs(run.score) > 1 else 2}f}{run.remark}" for run in runs),
         "" if task.aim is None else f"{task.aim:,}",
         f"{median(run.seconds for run in runs):,.1f}" + "\\*" * (not all(x.alone for x in runs)),
     ]

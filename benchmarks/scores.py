@@ -27,6 +27,11 @@ class Task:
 
 
 _THREE = (0, 1, 2)
+_OWN_ENVS = {
+    **dict.fromkeys(("Codes", "Counts", "Table", "Words"), "3e4"),
+    **dict.fromkeys(("Flags", "Depths"), "1e4"),
+    "Thermostat": "2e5",
+}
 TASKS = {
     "cartpole": Task("rlkit ppo", 475, range(5), tuned=True),
     "cartpole-race": Task(
@@ -54,6 +59,15 @@ TASKS = {
         None,
         (123,),
     ),
+    "minigrid": Task(
+        "rlkit ppo env.id=minigrid:MiniGrid-Empty-Random-5x5-v0 total_steps=3e4", 0.9, _THREE
+    ),
+    **{
+        f"own-{name.lower()}": Task(
+            f"rlkit ppo env.id=benchmarks.own_envs:{name}-v0 total_steps={steps}", 9
+        )
+        for name, steps in _OWN_ENVS.items()
+    },
 }
 
 
