@@ -30,7 +30,7 @@ pytestmark = pytest.mark.cuda
 def acting(request, monkeypatch):
     """A small policy acts on the host, unless none counts as small."""
     if request.param == "graph":
-        monkeypatch.setattr("rlkit_plugins.host_arrays._LARGEST_PRODUCT", 0)
+        monkeypatch.setattr("rlkit_plugins.host_arrays.LARGEST_PRODUCT", 0)
 
 
 @pytest.mark.parametrize("compile", [False, True])

@@ -21,7 +21,7 @@ def import_ale() -> ModuleType:
     try:
         import ale_py.vector_env
     except ModuleNotFoundError as error:
-        raise UsageError('Atari games need ale-py: pip install "ale-py>=0.12.1"') from error
+        raise UsageError("Atari games need ale-py: pip install ale-py") from error
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     return ale_py
 

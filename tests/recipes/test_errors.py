@@ -82,8 +82,8 @@ def test_a_mistake_is_named_before_anything_is_written(rlkit, recipe, arguments,
 @pytest.mark.parametrize(
     ("recipe", "argument", "module", "message"),
     [
-        ("ppo", "preset=pong", "ale_py.vector_env", "pip install .ale-py"),
-        ("multi-agent-dqn", "preset=tag", "vmas", "pip install .vmas"),
+        ("ppo", "preset=pong", "ale_py.vector_env", "pip install ale-py"),
+        ("multi-agent-dqn", "preset=tag", "vmas", "pip install vmas"),
         ("ppo", "workers.backend=ray", "ray", "pip install ray"),
         ("ppo", "loggers=wandb", "wandb", "pip install wandb"),
     ],

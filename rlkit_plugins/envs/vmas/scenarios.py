@@ -15,7 +15,7 @@ def import_vmas() -> ModuleType:
     try:
         import vmas
     except ModuleNotFoundError as error:
-        raise UsageError('VMAS scenarios need vmas: pip install "vmas>=1.5,<1.6"') from error
+        raise UsageError("VMAS scenarios need vmas: pip install vmas") from error
     return vmas
 
 
