@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ def presets_of(recipe: str) -> dict[str, Path]:
 def whole_number(text: str) -> str:
     """Return ``1e6`` as ``1000000``, and any other text as it is."""
     if re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d{1,2}", text) and float(text).is_integer():
-        return str(int(float(text)))
+        return str(int(Decimal(text)))
     return text
 
 

@@ -14,6 +14,11 @@ TRAJECTORY_IDS = ("collector", "traj_ids")
 ENV_IDS, POLICY_VERSION = ("collector", "env_ids"), ("collector", "policy_version")
 EPISODE_RETURN, EPISODE_LENGTH = ("collector", "episode_return"), ("collector", "episode_length")
 CUT = ("collector", "cut")
+# A Composite spec cannot hold these names, which are its own attributes and arguments.
+NOT_FOR_SPECS = frozenset(
+    {"self", "cls", "shape", "batch_size", "device", "dtype", "space", "names"}
+    | {"data_cls", "step_mdp_static"}
+)
 
 
 def as_path(key: Key) -> tuple[str, ...]:

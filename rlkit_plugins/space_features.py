@@ -65,6 +65,13 @@ def children(space: spaces.Dict | spaces.Tuple) -> Iterable[tuple[Any, Space]]:
     return inner.items() if isinstance(inner, dict) else enumerate(inner)
 
 
+def outside_its_space(name: str, value: Any, space: Space) -> UsageError:
+    return UsageError(
+        f"The env gave {name} the value {value}, which is outside its space, {space}. "
+        "Correct the space's size, start or dtype."
+    )
+
+
 def features(space: Space, value: Any) -> np.ndarray:
     """Return a vector that tells ``value`` from the space's other values.
 
@@ -72,6 +79,10 @@ def features(space: Space, value: Any) -> np.ndarray:
     whether it is in use, and zeros if it is not.
     """
     match space:
+        case spaces.Discrete() | spaces.MultiDiscrete() if (
+            np.asarray(value, space.dtype) not in space
+        ):
+            raise outside_its_space("an observation's item", value, space)
         case _ if isinstance(space, ARRAYS):
             return np.asarray(spaces.flatten(space, value), np.float32)
         case spaces.Dict() | spaces.Tuple():

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.keys import END_FLAGS, Key
-from rlkit_plugins.space_features import ARRAYS, children, features, width
+from rlkit_plugins.keys import END_FLAGS, NOT_FOR_SPECS, Key
+from rlkit_plugins.space_features import ARRAYS, children, features, outside_its_space, width
 
 type Arrays = dict[Key, np.ndarray]
 
@@ -31,14 +31,14 @@ def _parts(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for name, part in children(space):
             yield from _parts(part, (*path, name))
-    else:
+    elif 0 not in (space.shape or ()):
         yield path, space
 
 
 def _names(space: spaces.Dict | spaces.Tuple) -> dict[Any, str]:
     """Return a name of its own for each entry: its key, unless TorchRL would misread that."""
     keys = [key for key, _ in children(space)]
-    names = {key: key for key in keys if _is_harmless(key)}
+    names = {key: key for key in keys if _is_harmless(key, space)}
     for key in (key for key in keys if key not in names):
         name = f"observation_{key}".replace("observation__", "observation_")
         while name in names.values():
@@ -47,9 +47,13 @@ def _names(space: spaces.Dict | spaces.Tuple) -> dict[Any, str]:
     return names
 
 
-def _is_harmless(name: Any) -> bool:
-    # TorchRL drops a name that starts with an underscore, and passes names as keywords.
-    return isinstance(name, str) and name[:1] not in ("", "_") and name != "self"
+def _is_harmless(name: Any, parent: spaces.Dict | spaces.Tuple) -> bool:
+    # TorchRL drops a name that starts with an underscore.
+    if not isinstance(name, str) or name[:1] in ("", "_") or name in NOT_FOR_SPECS:
+        return False
+    # A config spells the entry b inside a as a.b.
+    nested = (key for key, x in children(parent) if isinstance(x, spaces.Dict | spaces.Tuple))
+    return not any(name.startswith(f"{key}.") for key in nested)
 
 
 def _key(path: tuple[Any, ...], space: Any) -> Key:
@@ -92,16 +96,25 @@ class _Entry:
         if not self._is_array:
             return np.array([features(self.source, value) for value in values], np.float32)
         array = stacked(values, self._shape, self._dtype, self._key)
+        if self._dtype is not np.float32 and _may_not_fit(values[0], self.source):
+            self._check_whole(values, array)
         if self._start is not None:
             array = array - self._start
         # Seen as unsigned, a negative number is large too.
         if self._classes is not None and (outside := array.view(np.uint64) >= self._classes).any():
-            value = values[outside.nonzero()[0][0]]
-            raise UsageError(
-                f"The env gave {self._key!r} the value {value}, which is outside its space, "
-                f"{self.source}. Correct the space's size, or give it a start."
-            )
+            raise outside_its_space(repr(self._key), values[outside.nonzero()[0][0]], self.source)
         return array
+
+    def _check_whole(self, values: Any, array: np.ndarray) -> None:
+        """Raise if making integers has lost more than the fractions of a picture's levels."""
+        given = stacked(values, self._shape, np.float64, self._key)
+        is_picture = array.dtype == np.uint8 and array.ndim > 2 and given.max() > 1
+        if (lost := (np.floor(given) if is_picture else given) != array).any():
+            raise outside_its_space(repr(self._key), given[lost][0], self.source)
+
+
+def _may_not_fit(value: Any, space: Space) -> bool:
+    return type(value) is not int and getattr(value, "dtype", None) is not space.dtype
 
 
 def stacked(values: Any, shape: tuple[int, ...], dtype: Any, name: Key) -> np.ndarray:

@@ -16,14 +16,16 @@ class Licensed(Counting):
 
     holders = set()
 
-    def __init__(self, **options):
+    def __init__(self, for_good=False, **options):
+        self.for_good = for_good
         if os.getpid() in self.holders:
             raise RuntimeError("the licence is in use")
         self.holders.add(os.getpid())
         super().__init__(**options)
 
     def close(self):
-        self.holders.discard(os.getpid())
+        if not self.for_good:
+            self.holders.discard(os.getpid())
 
 
 class Wandering(Counting):
@@ -35,6 +37,13 @@ class Wandering(Counting):
     def step(self, action):
         os.chdir(self.home)
         return super().step(action)
+
+
+class Meddling(Counting):
+    def __init__(self, doubles=False):
+        super().__init__()
+        torch.set_grad_enabled(False)
+        torch.set_default_dtype(torch.float64 if doubles else torch.float32)
 
 
 class Differentiating(Counting):
@@ -99,5 +108,5 @@ class InPlace(gym.Env):
         return self.count, 0.0, self.count[0] == 3, False, {}
 
 
-for kind in (Licensed, Wandering, Differentiating, Untidy, Unseeded, Priced, Dark):
+for kind in (Licensed, Wandering, Meddling, Differentiating, Untidy, Unseeded, Priced, Dark):
     gym.register(f"{kind.__name__}-v0", kind, disable_env_checker=True)

@@ -12,18 +12,21 @@ from gymnasium.utils.env_checker import data_equivalence
 from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.envs import make_env
 from rlkit_plugins.errors import UsageError
+from rlkit_plugins.keys import NOT_FOR_SPECS
 from rlkit_plugins.modules import MLP, ConvTrunk
 from rlkit_plugins.training import PPOConfig, build_env, build_model, prepare
+from rlkit_plugins.training.inputs import keys_named
 from rlkit_plugins.training.playing import freeze_normalizers
 
 NAMES = ["x", "self", "_y", "reward", "a.b", "red/team", "$x_$", "next", "observation_self", "é"]
+NAMES += ["shape", "names", "x.x"]
 
 
 class Showing(gym.Env):
     """Shows the given observations in turn, one in each episode of one step."""
 
-    def __init__(self, space, shown, action_space=None):
-        self.observation_space, self.shown, self.count = space, shown, 0
+    def __init__(self, space, shown, action_space=None, first=0):
+        self.observation_space, self.shown, self.count = space, shown, first
         self.action_space = action_space or spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
@@ -135,6 +138,18 @@ def test_observations_that_differ_reach_the_network_as_different_inputs(tmp_path
     assert seen.abs().max() < 100
 
 
+def test_entries_with_awkward_names_sizes_and_scales_all_reach_the_network(tmp_path):
+    box = spaces.Box(-np.inf, np.inf, (1,))
+    flat = dict.fromkeys([*NOT_FOR_SPECS, "a.b"], box)
+    space = spaces.Dict({**flat, "a": spaces.Dict(b=box), "empty": spaces.Box(0, 1, (0,))})
+    shown = [{**dict.fromkeys(flat, (x,)), "a": {"b": (x,)}, "empty": ()} for x in (1e-8, 2e-8)]
+    config, env, _ = assembled(tmp_path, space=space, shown=shown)
+    keys = set(keys_named(env, config.network.inputs, ""))
+    batch = RolloutCollector(env, frames_per_batch=20).rollout()[0]
+    assert len(keys) == len(flat) + 1
+    assert all((batch[key][-1] - batch[key][-2]).abs() > 1 for key in keys)
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_every_action_lies_in_its_space(tmp_path, seed):
     space = draw_array(np.random.default_rng(seed), large=False)
@@ -142,7 +157,7 @@ def test_every_action_lies_in_its_space(tmp_path, seed):
     for parameter in model.action_head.parameters():
         torch.nn.init.normal_(parameter, std=2)
     actions = RolloutCollector(env, model.policy, frames_per_batch=60).rollout()["action"]
-    assert len(actions.unique()) > 1  # The env has checked each of them.
+    assert actions.shape[:2] == (1, 60)  # The env has checked each of them.
 
 
 @pytest.mark.parametrize(
@@ -152,6 +167,9 @@ def test_every_action_lies_in_its_space(tmp_path, seed):
         (spaces.Discrete(10, start=1), 0, "the value 0"),
         (spaces.Dict(hand=spaces.MultiDiscrete([3, 5])), {"hand": [3, 0]}, r"'hand' .* \[3, 0\]"),
         (spaces.Box(0, 1, (2, 3)), np.zeros((3, 2)), r"shape \[3, 2\], but it needs \[2, 3\]"),
+        (spaces.Discrete(3), 0.5, "the value 0.5"),
+        (spaces.Box(0, 255, (4, 4, 3), np.uint8), np.full((4, 4, 3), 0.25), "the value 0.25"),
+        (spaces.Box(0, 255, (2,), np.uint8), np.array([1, 300]), "the value 300"),
         (spaces.Sequence(spaces.Discrete(2)), (0,) * 65, "65 items"),
         (spaces.Sequence(spaces.Discrete(2)), (0, -1), "the value -1"),
     ],

@@ -30,6 +30,7 @@ _MOST_STEP_THREADS = 4  # A quarter or so of a MuJoCo step is Python, which runs
 _ATARI_OPTIONS = frozenset(inspect.signature(AtariEnv.__init__).parameters)
 
 
+@torch.enable_grad()  # It also undoes an env's own call of torch.set_grad_enabled.
 def make_env(
     id: str,
     num_envs: int = 1,

@@ -1,6 +1,5 @@
 """Steps a gymnasium vector env so that no row is reset, or stepped, unless we ask for it."""
 
-import contextlib
 import copy
 from typing import Any
 
@@ -111,8 +110,10 @@ def make_stepper(
     same_step = _mode(vector_env) == AutoresetMode.SAME_STEP
     if not same_step:
         _check_for_broken_masks(vector_env)
-    elif _is_generic(vector_env):
-        _check_for_reused_arrays(vector_env.unwrapped)
+    elif isinstance(inner := vector_env.unwrapped, SyncVectorEnv):
+        inner.envs = [_CopyFinalObservation(env) for env in inner.envs]
+    elif isinstance(inner, AsyncVectorEnv):
+        _check_for_reused_arrays(inner)
     masks = _is_generic(vector_env) or _honours_reset_mask(vector_env.unwrapped)
     if masks or same_step:
         return MaskedStepper(vector_env, codec, masks)
@@ -154,10 +155,19 @@ def _check_for_broken_masks(vector_env: VectorEnv) -> None:
         )
 
 
-def _check_for_reused_arrays(vector_env: Any) -> None:
+class _CopyFinalObservation(gym.Wrapper):
     """In same-step mode gymnasium resets an env before it has copied the final observation."""
-    own = getattr(vector_env, "envs", None)
-    with contextlib.nullcontext(own[0]) if own else vector_env.env_fns[0]() as env:
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            observation = copy.deepcopy(observation)
+        return observation, reward, terminated, truncated, info
+
+
+def _check_for_reused_arrays(vector_env: AsyncVectorEnv) -> None:
+    """Its envs are out of reach of ``_CopyFinalObservation``, so try one more here."""
+    with vector_env.env_fns[0]() as env:
         env.reset()
         last = env.step(env.action_space.sample())[0]
         kept = copy.deepcopy(last)

@@ -103,6 +103,7 @@ class ConvTrunk(nn.Module):
         hidden: the sizes of the linear layers.
         scale, offset: the network sees ``(pixels - offset) * scale``.
         diff_frames: if above 1, it sees the frame differences of a stack of that many.
+        whole: pad the bottom and right with zeros, so that the strides skip no last row or column.
         bf16: compute in bfloat16. Parameters and the result stay float32.
     """
 
@@ -117,11 +118,14 @@ class ConvTrunk(nn.Module):
         scale: float = 1 / 255,
         offset: int = 0,
         diff_frames: int = 1,
+        whole: bool = False,
         bf16: bool = False,
     ) -> None:
         super().__init__()
         self.offset, self.bf16 = offset, bf16
         channels, height, width = shape
+        bottom, right = (_missing(x, convolutions) if whole else 0 for x in (height, width))
+        self.padding, height, width = (0, right, 0, bottom), height + bottom, width + right
         if channels % diff_frames:
             raise UsageError(f"{channels} channels are not a stack of {diff_frames} frames.")
         check_sizes([channels, channels])
@@ -152,6 +156,7 @@ class ConvTrunk(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         # The weights are mixed outside autocast, so that they stay float32.
         images, layers = pixels.reshape(-1, *pixels.shape[-3:]), self._layers()
+        images = F.pad(images, self.padding) if any(self.padding) else images
         may_look = bool(layers) and _may_look_at(images)
         with torch.autocast(pixels.device.type, torch.bfloat16, self.bf16, cache_enabled=False):
             # Flattening in memory order needs no copy.
@@ -203,6 +208,14 @@ class JoinedTrunk(nn.Module):
     def forward(self, *observations: Tensor) -> Tensor:
         pairs = zip(self.branches, observations, strict=True)
         return self.mlp(torch.cat([branch(value) for branch, value in pairs], -1))
+
+
+def _missing(side: int, convolutions: Sequence[Sequence[int]]) -> int:
+    """Return what ``side`` lacks for the last output's field of view to end at its edge."""
+    field = step = 1
+    for _, kernel, stride in convolutions:
+        field, step = field + (kernel - 1) * step, step * stride
+    return (field - side) % step
 
 
 def _is_wide(layer: Any) -> TypeGuard[nn.Linear]:

@@ -50,6 +50,7 @@ def evaluate(
     episodes: int | None = None,
     seed: int | None = None,
     actions: str = "auto",
+    max_steps: int | None = None,
     gif: bool | str | Path = True,
     device: str | None = None,
     trust_code: bool = False,
@@ -64,6 +65,7 @@ def evaluate(
         episodes: at least this many. As many as in the run's final evaluation by default.
         seed: for other episodes than the run's own seed gives.
         actions: ``"greedy"`` or ``"sampled"``, in place of the run's own ``eval.actions``.
+        max_steps: where to cut an episode that has no time limit, in place of ``eval.max_steps``.
         gif: where to write one, or False. By default it goes into the run's ``evaluations/``.
         trust_code: import the code that the run's config names, whatever it is.
     """
@@ -83,6 +85,8 @@ def evaluate(
             set_option(config, "seed", seed)
         if actions != "auto":
             set_option(config, "eval.actions", actions)
+        if max_steps is not None:
+            set_option(config, "eval.max_steps", max_steps)
         check_ranges(config)
         config.eval.gif_steps = config.eval.gif_steps or type(config.eval)().gif_steps
         if gif is True:

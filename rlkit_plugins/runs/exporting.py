@@ -98,7 +98,7 @@ def _trial(
 def _compare(outputs: dict[str, Tensor], played: TensorDictBase, module: Standalone) -> None:
     # Rounding can swap two nearly equal actions, so their parameters are compared if there are any.
     names = [name for name in outputs if name in ("logits", "loc") and name in played]
-    pairs = {name: played[name] for name in names}
+    pairs = {name: played.get(f"policy_{name}", played[name]) for name in names}
     for name, expected in (pairs or {key_name(k): played[k] for k in module.actions}).items():
         if torch.isclose(outputs[name], expected, rtol=1e-3, atol=1e-5).float().mean() < 0.9:
             raise cannot_export(f"in a trial, the file's {name} differed from the policy's")

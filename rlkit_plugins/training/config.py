@@ -70,6 +70,7 @@ class EnvConfig(SimulatorConfig):
         one_of("normalized", "raw", "bytes"),
     )
     normalize_observation: Open[bool] = option(None, "running mean and deviation of numbers")
+    observation_eps: Open[float] = option(None, "added to the variance of floats", POSITIVE)
     normalize_reward: Open[bool] = option(None, "divide by the deviation of the return")
     reward_clip: Open[float] = option(None, "limit on that reward; 0 is none", NOT_NEGATIVE)
     crop: list[int] = option([0, 0, 0, 0], "pixels off the top, bottom, left, right")

@@ -29,6 +29,7 @@ _EVALUATED = {"episode_return": "eval_return", "success_rate": "eval_success_rat
 DRAWN = {*PANELS, *_EVALUATED.values()}
 SMOOTHING = 0.1
 _MOST_POINTS = 5000
+_WINDOWS = 20  # The average of a short run lags by at most a twentieth of it.
 
 
 def moving_average(values: np.ndarray, weight: float) -> np.ndarray:
@@ -81,7 +82,7 @@ def draw_curves(metrics: Columns, image: Path, title: str, final: Mapping[str, f
                 axes.plot(steps, values, "o-", color=colour, label=group)
                 continue
             shown = slice(None, None, 1 + len(steps) // _MOST_POINTS)
-            smooth = moving_average(values, SMOOTHING)
+            smooth = moving_average(values, max(SMOOTHING, 1 / (1 + len(values) / _WINDOWS)))
             axes.plot(steps[shown], values[shown], ".", color=colour, alpha=0.3, markersize=3)
             axes.plot(steps[shown], smooth[shown], color=colour, label=group or "training")
             if name in _EVALUATED:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import torch
 from torchrl.envs import Compose, FrameSkipTransform, Transform, TransformedEnv
 
 from rlkit_plugins.envs import make_env
@@ -76,6 +77,11 @@ def build_users_env(config: EnvConfig, num_envs: int, **options: Any) -> Transfo
         info_keys=[SUCCESS],
         **{**config.options, **options},
     )
+    if torch.get_default_dtype() != torch.float32:
+        raise UsageError(
+            f"torch's default dtype has been set to {torch.get_default_dtype()} for the whole "
+            "process, and the recipes need float32. Give the env's own tensors a dtype instead."
+        )
     if gym.wrappers.FrameStackObservation in (part.func for part in wrappers) and any(
         _is_large(spec.shape[1:]) for spec in base.observation_spec_unbatched.values(True, True)
     ):
@@ -141,10 +147,14 @@ def check_instances(config: OnPolicyConfig, first: TransformedEnv) -> str | None
     if str(find_spec(config.env.id).entry_point).startswith(_MANY_AT_ONCE):
         return None
     first.base_env.reset()
+    return trial_error(config)
+
+
+def trial_error(config: OnPolicyConfig) -> str | None:
+    """Make, reset and close one more simulator. Return the error that it gives, if any."""
     try:
-        second = build_users_env(config.env, 1)
-        with contextlib.closing(second):
-            second.base_env.reset()
+        with contextlib.closing(build_users_env(config.env, 1)) as env:
+            env.base_env.reset()
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return None

@@ -18,6 +18,8 @@ from rlkit_plugins.training.scores import Episode, Evaluation, mean
 from rlkit_plugins.training.transform_state import TransformState
 from rlkit_plugins.training.worker_assembly import evaluation_workers
 
+_LONGEST_TIME_LIMIT = 10**6  # A longer one stands for none.
+
 
 class Evaluator:
     """Evaluates a run's policy in envs of its own, with the training env's statistics."""
@@ -32,11 +34,11 @@ class Evaluator:
 
     def _limit(self, lengths: Lengths) -> int | None:
         """Return where we cut an episode, in the simulator's steps, if it has no time limit."""
-        longest = lengths.longest * self._config.env.action_repeat
-        return None if self._time_limit else step_limit(self._config, longest)
+        ours = step_limit(self._config, lengths.longest * self._config.env.action_repeat)
+        return None if (self._time_limit or math.inf) <= max(ours, _LONGEST_TIME_LIMIT) else ours
 
     def usual_length(self, lengths: Lengths) -> float:
-        most = self._time_limit or step_limit(self._config, 0)
+        most = self._limit(lengths) or self._time_limit or 0
         return lengths.recent or most / self._config.env.action_repeat
 
     def _env(self, count: int, limit: int | None, seed: int) -> TransformedEnv:
@@ -83,9 +85,9 @@ class Evaluator:
         report = f"Evaluation return {score_text(score, deviation)} over {len(scores)} episodes"
         if cut:
             results["eval_return_is"] = f"the return of the first {last:,} steps"
-            which = "No episode" if cut == len(played) else f"{cut} of them never"
+            which = "Every episode" if cut == len(played) else f"{cut} of them"
             report += (
-                f"\n{which} ended, so this is {results['eval_return_is']}. "
+                f"\n{which} ran to the limit, so this is {results['eval_return_is']}. "
                 "eval.max_steps sets that limit."
             )
         return Evaluation(score, results, report, {"": scores})

@@ -16,11 +16,13 @@ from rlkit_plugins.modules.heads import action_units
 from rlkit_plugins.space_features import ARRAYS, is_text
 from rlkit_plugins.space_specs import classes_of
 from rlkit_plugins.training.config import EnvConfig, OnPolicyConfig
+from rlkit_plugins.training.playing import own_random_stream
 from rlkit_plugins.transforms import CropResize, FrameStack, NormalizeObservation
 from rlkit_plugins.transforms.to_vector import ToVector
 
 SMALLEST_SIDE = 32  # Of anything that gets convolutions.
-_DARKEST_PICTURE = 32  # Bytes that all stay below this are codes.
+_MOST_CODES, _LARGEST_MAP, _STEPS_PAST_A_BLANK = 32, 84, 8
+_SMALLEST_DEVIATION = 1e-11  # Below the sizes of SI units, and above the rounding of float64.
 _SMALLEST_FOR_NATURE_CNN = 36
 _NATURE_CNN = [[32, 8, 4], [64, 4, 2], [64, 3, 1]]
 _SMALL_CNN = [[32, 4, 2], [64, 3, 2], [64, 3, 1]]
@@ -82,8 +84,18 @@ def _pictures(env: TransformedEnv, grids: list[Key], config: OnPolicyConfig) -> 
     if not given or config.workers.backend == "ray":  # Its simulators may not run on this machine.
         return made + given
     env.base_env.set_seed(0)
-    first = env.base_env.reset()
-    return made + [key for key in given if not 0 < first[key].max() < _DARKEST_PICTURE]
+    frames = env.base_env.reset()
+    if not all(frames[key].any() for key in given):
+        with own_random_stream(0):
+            frames = env.base_env.rollout(_STEPS_PAST_A_BLANK, break_when_any_done=False)["next"]
+    return made + [key for key in given if not _holds_codes(frames[key], own[key])]
+
+
+def _holds_codes(frames: torch.Tensor, spec: TensorSpec) -> bool:
+    """Whether the bytes are all small, or one small plane of a few symbols, as a text map is."""
+    channels, *sides = _layout(spec)
+    is_map = channels == 1 and max(sides) < _LARGEST_MAP and len(frames.unique()) <= _MOST_CODES
+    return bool(frames.any() and (is_map or frames.max() < _MOST_CODES))
 
 
 def choose_inputs(config: OnPolicyConfig, env: TransformedEnv, is_atari: bool) -> list[Key]:
@@ -114,6 +126,7 @@ def choose_inputs(config: OnPolicyConfig, env: TransformedEnv, is_atari: bool) -
         settings.frames = 4 if settings.convolved else 1
     if settings.normalize_observation is None:
         settings.normalize_observation = True
+    settings.observation_eps = settings.observation_eps or _SMALLEST_DEVIATION**2
     if settings.integers is None:
         settings.integers = "normalized" if settings.normalize_observation else "raw"
     if network.convolutions is None:
@@ -150,7 +163,7 @@ def input_transforms(config: OnPolicyConfig, env: TransformedEnv) -> list[Transf
     ]
     chain = [part for key in images for part in _stacked(settings, key, specs[key], picture=True)]
     if floats := [key for key in others if _scaling(settings, specs[key]) == "normalised"]:
-        chain.append(NormalizeObservation(in_keys=floats))
+        chain.append(NormalizeObservation(eps=settings.observation_eps, in_keys=floats))
     if integers := [x for x in others if _scaling(settings, specs[x]) == "centred and scaled"]:
         # One is their smallest step, so a rare code needs no clip to keep it from growing large.
         chain.append(NormalizeObservation(clip=None, eps=1.0, in_keys=integers))

@@ -23,6 +23,7 @@ ABANDONED = "metrics_abandoned.csv"
 _MOST_LINES_ABOVE_THE_HEADER, _ROWS_REMEMBERED = 50, 20_000
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+),\d+([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([,'\s]\d{3})+(\.\d*)?")
+_ROW_IN_A_CELL = re.compile(r"[\r\n]\d+[,;\t|]\d")
 _GROUPED_STEP = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
 
 
@@ -41,7 +42,7 @@ class _Table(NamedTuple):
 
 def _name(cell: str) -> str:
     figure, slash, group = cell.strip().partition("/")
-    return figure.lower() + slash + group
+    return figure.lower().replace(" ", "_") + slash + group
 
 
 def _open(path: Path, mode: str) -> IO[str]:
@@ -70,7 +71,7 @@ def _find_header(path: Path, lines: Iterator[str]) -> _Table:
             header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             if "step" in map(_name, header):
                 title = csv.reader([x for x in above if x[:4] != "sep="], delimiter=delimiter)
-                rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+                rows = _rows(lines, delimiter, len(above) + 1)
                 return _Table([*title], header, rows if delimiter == "," else map(_pointed, rows))
         above.append(line)
         if len(above) > _MOST_LINES_ABOVE_THE_HEADER:
@@ -80,6 +81,16 @@ def _find_header(path: Path, lines: Iterator[str]) -> _Table:
             f"{path} has no column named step. Give it back its header, and save it as CSV UTF-8."
         )
     return _Table([], [], iter(()))
+
+
+def _rows(lines: Iterator[str], delimiter: str, before: int) -> Iterator[list[str]]:
+    """A note may have several lines, but a stray quotation mark must not make one of rows."""
+    reader, read = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
+    for row in reader:
+        if reader.line_num > read + 1 and any(map(_ROW_IN_A_CELL.search, row)):
+            raise csv.Error(f"a quotation mark in line {before + read + 1} is not closed")
+        read = reader.line_num
+        yield row
 
 
 def _pointed(row: list[str]) -> list[str]:

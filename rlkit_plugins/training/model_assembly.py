@@ -79,6 +79,7 @@ def _conv_trunk(
         scale=network.pixel_scale * 255 / _brightest(env, key) if is_picture else 1,
         offset=network.pixel_offset if is_picture else 0,
         diff_frames=config.env.frames if network.frame_diff else 1,
+        whole=not is_picture,
         bf16=config.precision == "bf16",
     )
 

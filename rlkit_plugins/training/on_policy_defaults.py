@@ -10,14 +10,19 @@ from rlkit_plugins.envs.atari_game import PREPROCESSING
 from rlkit_plugins.envs.factory import find_spec
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.training.config import A2CConfig, EnvConfig, OnPolicyConfig, walk
-from rlkit_plugins.training.env_assembly import build_users_env, check_instances, is_atari
+from rlkit_plugins.training.env_assembly import (
+    build_users_env,
+    check_instances,
+    is_atari,
+    trial_error,
+)
 from rlkit_plugins.training.inputs import bytes_a_step, choose_inputs, describe
 from rlkit_plugins.training.machine import fill_from_machine
 from rlkit_plugins.training.memory import bytes_of, check_fits
 from rlkit_plugins.training.worker_assembly import fill_workers
 
 _GAME_OPTIONS = ("frameskip", *PREPROCESSING)
-_SKIPS_FRAMES = re.compile("AtariPreprocessing|AtariWrapper|MaxAndSkip")  # Stock wrappers that do.
+_PREPROCESSES = "AtariPreprocessing|AtariWrapper"  # gymnasium's and SB3's wrappers that do.
 _BOOKKEEPING_BYTES = 30  # The reward, flags, log-probability, value and trajectory id.
 _KINDS = ("discrete", "continuous", "grids", "images", "atari")
 _BOTH: dict[str, Any] = {
@@ -60,7 +65,9 @@ def fill_on_policy(config: OnPolicyConfig, own: Mapping[str, Any] | None, traini
         config.env.options = {**config.env.options, "vectorization_mode": "sync"}
     if atari := is_atari(config.env):
         config.env.options = _preprocessing(config.env, own) | config.env.options
-    with contextlib.closing(build_users_env(config.env, 1)) as probe:
+    with contextlib.ExitStack() as stack:
+        probe = build_users_env(config.env, 1)
+        stack.callback(probe.close, raise_if_closed=False)
         inputs = choose_inputs(config, probe, atari)
         specs, action = probe.observation_spec_unbatched, probe.action_spec_unbatched
         continuous = action.dtype.is_floating_point
@@ -82,6 +89,7 @@ def fill_on_policy(config: OnPolicyConfig, own: Mapping[str, Any] | None, traini
         fill_from_machine(config, config.batches * config.updates_per_batch)
         if training:
             if not config.workers.used and (error := check_instances(config, probe)):
+                probe.close()
                 _fit_to_one_instance(config, error)
             print(*describe(config, probe), *_describe_game(config.env), sep="\n")
 
@@ -90,9 +98,11 @@ def _preprocessing(env: EnvConfig, own: Mapping[str, Any] | None) -> dict[str, A
     """Return an Atari game's default options. A run keeps those that it began with."""
     if own is not None:
         return {k: x for k, x in own["env"]["options"].items() if k in _GAME_OPTIONS}
-    if _SKIPS_FRAMES.search(str(env.wrappers)):
-        return {}
+    if re.search(_PREPROCESSES, wrappers := str(env.wrappers)):
+        return {} if re.search(r"frame_skip': 1\b", wrappers) else {"frameskip": 1}
     options: dict[str, Any] = {"noop_max": 30, "fire_reset": True, "life_loss": True}
+    if "MaxAndSkip" in wrappers:
+        return options | {"frameskip": 1}
     settings = {**find_spec(env.id).kwargs, **env.options}
     if settings.get("frameskip") == env.action_repeat == 1:
         options["frameskip"] = 4
@@ -115,6 +125,11 @@ def _describe_game(env: EnvConfig) -> list[str]:
 def _fit_to_one_instance(config: OnPolicyConfig, error: str) -> None:
     """Evaluate only at the end, in one env, once the training env is closed."""
     cause = f"{config.env.id} cannot run twice in one process ({error})"
+    if trial_error(config):
+        raise UsageError(
+            f"{cause}, even after the first is closed. Have its close() free the simulator, or "
+            "start the simulator once, in the env's module, and train on env.num_envs=1."
+        )
     during = config.eval.every or config.eval.gif_every or config.eval.gif_every_episodes
     if config.env.num_envs > 1 or during or config.target_return is not None:
         raise UsageError(

@@ -22,6 +22,7 @@ from rlkit_plugins.training.trust import check_trust
 _CHANGEABLE = (
     *("total_steps", "total_batches", "target_return", "lr_end", "clip_end", "log_steps"),
     *("eval.every", "eval.share", "eval.gif_steps", "eval.gif_every", "eval.gif_every_episodes"),
+    "eval.max_steps",
     *(name for name in CIRCUMSTANCES if name != "run_dir"),
 )
 

@@ -13,6 +13,7 @@ from statistics import fmean
 from types import TracebackType
 from typing import Any, Self
 
+import torch
 from tensordict import TensorDictBase
 from torch import nn
 from torchrl.collectors import BaseCollector
@@ -110,6 +111,7 @@ class Run:
         with ExitStack() as stack:
             stack.enter_context(taking_turns())
             stack.enter_context(forgiving_output())
+            stack.enter_context(torch.enable_grad())  # A user's module may have turned them off.
             stack.callback(os.chdir, config.working_folder)
             stack.callback(self._env.close, raise_if_closed=False)
             stack.callback(self._judge.close)

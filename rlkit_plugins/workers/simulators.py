@@ -113,9 +113,11 @@ class Simulators:
 
     def reset(self, indices: Sequence[int], seeds: Sequence[int | None]) -> bytes:
         if (first := seeds[0]) is not None:
-            # Older simulators draw from the global generators.
+            # Some simulators draw from the global generators.
             random.seed(first + 1)
             np.random.seed(first + 1)
+            if torch := sys.modules.get("torch"):  # A worker has it only if its env imports it.
+                torch.manual_seed(first + 1)
         starts = [self._envs[i].reset(seed=seed) for i, seed in zip(indices, seeds, strict=True)]
         return self._wire.pack([(x, 0.0, False, False, {}) for x, _ in starts], "reset")
 

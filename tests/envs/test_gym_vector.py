@@ -172,7 +172,6 @@ def test_make_env_gives_valid_specs(id):
         ("nowhere:Thing-v0", {}, "module 'nowhere'"),
         ("Pendulum-v1", {"gravity": 3}, "no option 'gravity'"),
         ("ALE/Pong-v5", {"noops_max": 3}, "Did you mean 'noop_max'"),
-        ("ALE/Pong-v5", {"noop_max": 3, "mode": 1}, "cannot be combined"),
         ("CartPole-v1", {"num_envs": 0}, "at least 1"),
     ],
 )

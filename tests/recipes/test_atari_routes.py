@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from tensordict.nn import TensorDictModule
 
 from rlkit_plugins import runs
 from rlkit_plugins.envs import AtariEnv, GymVectorEnv, make_env
@@ -28,7 +29,8 @@ def test_the_single_game_gives_the_steps_of_the_vector_emulator(game, options):
     assert (type(fast), type(single)) == (AtariEnv, GymVectorEnv)
     expected = roll(fast, 300)
     actions = iter(expected["action"].unbind(1))
-    found = single.rollout(300, lambda x: x.set("action", next(actions)), break_when_any_done=False)
+    policy = TensorDictModule(lambda: next(actions), [], ["action"])
+    found = single.rollout(300, policy, break_when_any_done=False)
     for name in ("reward", "terminated", "truncated", "end-of-life"):
         assert found["next", name].float().equal(expected["next", name].float()), name
     assert (expected["next", "end-of-life"] | expected["next", "done"]).any()
@@ -64,12 +66,24 @@ def test_every_route_has_the_usual_preprocessing(tmp_path, id, wrappers, backend
     assert (steps["pixels"].shape[2:], steps["pixels"].dtype) == ((4, 84, 84), torch.uint8)
 
 
-def test_a_wrapper_that_preprocesses_is_left_to_it(tmp_path):
+@pytest.mark.parametrize(
+    ("id", "wrapper", "arguments"),
+    [
+        ("PongNoFrameskip-v4", "AtariPreprocessing", {}),
+        ("ALE/Pong-v5", "AtariPreprocessing", {}),
+        ("ALE/Pong-v5", "AtariPreprocessing", {"frame_skip": 1}),
+        ("ALE/Pong-v5", "MaxAndSkipObservation", {}),
+    ],
+)
+def test_frames_are_skipped_once_where_a_wrapper_can_do_it(tmp_path, id, wrapper, arguments):
     settings = PPOConfig(run_dir=str(tmp_path), device="cpu")
-    settings.env.id = "PongNoFrameskip-v4"
-    settings.env.wrappers = ["gymnasium.wrappers.AtariPreprocessing"]
+    settings.env.id = id
+    settings.env.wrappers = [{"_target_": f"gymnasium.wrappers.{wrapper}", **arguments}]
     env = build_env(settings := prepare(settings), 1)
-    assert settings.env.options == {} and env.reset()["observation"].shape == (1, 4, 84, 84)
+    game, frames = env.base_env.vector_env.envs[0].unwrapped.ale, []
+    steps = env.rollout(4, callback=lambda *_: frames.append(game.getEpisodeFrameNumber()))
+    assert set(np.diff(frames)) == {4} and steps[settings.env.images[0]].shape[2:] == (4, 84, 84)
+    assert ("noop_max" in settings.env.options) == (wrapper == "MaxAndSkipObservation")
 
 
 @pytest.mark.parametrize("route", ["workers.backend=process", f"env.wrappers=[{WRAPPER}]"])

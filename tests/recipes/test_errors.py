@@ -167,11 +167,11 @@ def test_a_mistake_in_a_yaml_is_named(rlkit, text, message):
 )
 def test_a_section_whose_lines_are_commented_out_is_as_if_it_were_not_there(rlkit, text):
     Path("a.yaml").write_text(text)
-    assert config(rlkit("config=a.yaml", *TINY))["env"]["id"] == "CartPole-v1"
+    assert config(rlkit("config=a.yaml", COUNTING, *TINY))["env"]["options"] == {}
 
 
 def test_a_sweep_goes_on_after_a_failure_and_reports_it(rlkit):
-    with pytest.raises(SystemExit, match=r"1 of the sweep's jobs failed: #0 .*lr=1e\+30"):
+    with pytest.raises(SystemExit, match=r"1 of the sweep's jobs failed: #0 .*lr=10{30}\b"):
         rlkit("-m", COUNTING, *TINY, "lr=1e30,0.001")
     assert summary(Path("run/1"))["steps"] == 256
 
@@ -181,7 +181,7 @@ def test_starting_from_another_envs_run_is_pointed_out(rlkit, capsys):
     rlkit(COUNTING, *TINY, "init_from=first", run_dir="same")
     assert "init_from" not in capsys.readouterr().out
     rlkit(COUNTING, *TINY, "init_from=first", "env.options.length=5")
-    assert "env.options.length" in capsys.readouterr().out
+    assert "env.options={} there and {'length': 5} here" in capsys.readouterr().out
 
 
 def test_numbers_may_have_underscores_and_progress_is_plain_lines(rlkit, monkeypatch, capsys):

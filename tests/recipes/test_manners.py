@@ -5,6 +5,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 from rlkit_plugins import runs
 from rlkit_plugins.collectors import RolloutCollector
@@ -12,7 +13,7 @@ from rlkit_plugins.envs import GymVectorEnv
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.recipes import ppo
 from rlkit_plugins.training import PPOConfig
-from tests.manners import InPlace
+from tests.manners import InPlace, Licensed
 from tests.recipes.folders import SMALL_RUNS, TINY, column, rows, summary
 
 RUN = Path("run")
@@ -42,6 +43,12 @@ def test_two_of_those_in_one_process_are_refused_before_any_training(train):
     assert not RUN.exists()
 
 
+def test_one_that_cannot_start_again_is_refused(train, monkeypatch):
+    monkeypatch.setattr(Licensed, "holders", set())
+    with pytest.raises(SystemExit, match="even after the first is closed"):
+        train("Licensed", "env.num_envs=1", "env.options.for_good=true")
+
+
 def test_an_env_that_moves_elsewhere_does_not_split_the_run(train, tmp_path):
     (home := tmp_path / "home").mkdir()
     assert summary(train("Wandering", f"env.options.home='{home}'"))["eval_return"] == 3
@@ -49,6 +56,13 @@ def test_an_env_that_moves_elsewhere_does_not_split_the_run(train, tmp_path):
     runs.evaluate(RUN, trust_code=True)
     assert runs.export(RUN, out="policy.pt2", trust_code=True).exists()
     assert Path.cwd() == tmp_path and not any(home.iterdir()) and summary(RUN)["steps"] == 320
+
+
+def test_an_env_may_turn_gradients_off_but_not_change_the_default_dtype(train, request):
+    assert summary(train("Meddling", "eval.every=64"))["eval_return"] == 3
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    with pytest.raises(SystemExit, match=r"default dtype has been set to torch\.float64"):
+        train("Meddling", "env.options.doubles=true")
 
 
 @pytest.mark.parametrize("backend", ["none", "process"])

@@ -19,6 +19,7 @@ from tests.runs.exported import evaluate_exported
 
 HOPPER = ["preset=mujoco", "env.id=Hopper-v5", *TINY]
 PONG = ["preset=pong", *TINY, "env.options.max_num_frames_per_episode=1000", "eval.every=1000"]
+PONG += ["precision=fp32"]  # As the exported file has, or the same draw could pick another action.
 TASKS = [
     ("ppo", HOPPER),
     ("ppo", PONG),

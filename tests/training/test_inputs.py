@@ -47,6 +47,21 @@ def test_codes_that_are_declared_as_bytes_are_not_made_grey(tmp_path):
     assert config.env.grids == ["pixels"] and env.reset()["pixels"].shape == (1, 12, 40, 40)
 
 
+@pytest.mark.parametrize(("shape", "codes"), [((32, 32), [46, 62, 64]), ((40, 40, 3), [0, 1, 2])])
+def test_codes_are_known_after_a_blank_frame_and_in_a_map_of_characters(tmp_path, shape, codes):
+    frame = np.random.default_rng(0).choice(codes, shape).astype(np.uint8)
+    space, shown = box(255, shape, np.uint8), [frame, 0 * frame]
+    assert assembled(tmp_path, space=space, shown=shown, first=1)[0].env.images == []
+
+
+@pytest.mark.parametrize("shape", [(32, 35), (40, 42), (47, 64)])
+def test_every_cell_of_a_grid_reaches_the_features(tmp_path, shape):
+    _, env, model = assembled(tmp_path, space=box(1, shape), shown=[np.zeros(shape, np.float32)])
+    grids = torch.randn(8, *env.observation_spec_unbatched["observation"].shape, requires_grad=True)
+    model.trunk(grids).sum().backward()
+    assert grids.grad.abs().sum((0, 1)).all()
+
+
 def test_large_integers_are_centred_and_scaled(tmp_path):
     shown = [np.array([n], np.int32) for n in (4000, 6000)]
     _, env, _ = assembled(tmp_path, space=box(10_000, (1,), np.int32), shown=shown)

@@ -15,6 +15,7 @@ EDITS = {
         ",7", ',7,"a,\nb"'
     ),
     "a note with no name": CLEAN.replace(",7", ",7,good"),
+    "a quoted word": CLEAN.replace(",7", ',7,"good" run'),
     "a column in front": "".join(f"x,{line}\n" for line in CLEAN.splitlines()),
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "tabs": CLEAN.replace(",", "\t"),
@@ -65,12 +66,13 @@ def test_rows_past_the_checkpoint_move_to_a_file_of_their_own(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", [CLEAN.replace("step", "Schritt").encode(), CLEAN.replace(",7", ',"7').encode()]
+    ("text", "cause"),
+    [(CLEAN.replace("step", "Schritt"), "no column"), (CLEAN.replace(",7", ',"7'), "in line 3")],
 )
-def test_a_file_that_cannot_be_read_is_refused_or_during_a_run_set_aside(tmp_path, content):
+def test_a_file_that_cannot_be_read_is_refused_or_during_a_run_set_aside(tmp_path, text, cause):
     live = MetricsFile(path := tmp_path / "metrics.csv")
-    path.write_bytes(content)
-    with pytest.raises(UsageError, match=r"metrics\.csv"):
+    path.write_bytes(content := text.encode())
+    with pytest.raises(UsageError, match=rf"metrics\.csv.*{cause}"):
         MetricsFile(path)
     live.append({"step": 4096, "seconds": 3.0})
     assert returns(path) == [[4096], [3]]

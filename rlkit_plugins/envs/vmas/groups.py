@@ -1,12 +1,19 @@
 """Puts agents into groups."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from rlkit_plugins.errors import UsageError
-from rlkit_plugins.keys import END_FLAGS
+from rlkit_plugins.keys import END_FLAGS, NOT_FOR_SPECS
 
-_RESERVED = {*END_FLAGS, "next", "reward", "raw_reward", "collector", "index"}
+_RESERVED = {*END_FLAGS, *NOT_FOR_SPECS, "next", "reward", "raw_reward", "collector", "index"}
+
+
+def _free(name: str, taken: Container[str]) -> str:
+    """Add underscores to a name until it is neither taken nor one of TorchRL's own keys."""
+    while name in taken or name in _RESERVED:
+        name += "_"
+    return name
 
 
 def default_groups(kinds: Mapping[str, object]) -> dict[str, list[str]]:
@@ -19,10 +26,7 @@ def default_groups(kinds: Mapping[str, object]) -> dict[str, list[str]]:
     for name, kind in kinds.items():
         stem = re.sub(r"[\W_]*\d+$", "", name) or "agent"
         if (stem, kind) not in chosen:
-            group = name if stem in groups else stem
-            while group in groups or group in _RESERVED:
-                group += "_"
-            chosen[stem, kind] = group
+            chosen[stem, kind] = _free(name if stem in groups else stem, groups)
         groups.setdefault(chosen[stem, kind], []).append(name)
     return {"agents": groups["agent"]} if list(groups) == ["agent"] else groups
 
@@ -36,11 +40,9 @@ def checked_groups(
     if sorted(name for names in groups.values() for name in names) != sorted(shapes):
         raise UsageError(f"groups={dict(groups)} must hold each of {list(shapes)} exactly once.")
     for group, (first, *others) in groups.items():
-        if group in _RESERVED:
-            raise UsageError(f"groups: TorchRL uses the key {group!r}. Choose another name.")
         if odd := [name for name in others if shapes[name] != shapes[first]]:
             raise UsageError(
                 f"groups: {first} and {odd[0]} have observations or actions of different sizes, "
                 f"so they cannot both be in {group!r}."
             )
-    return {group: list(names) for group, names in groups.items()}
+    return {_free(str(x), groups.keys() - {x}): list(names) for x, names in groups.items()}
