@@ -108,11 +108,14 @@ def choose_inputs(config: OnPolicyConfig, env: TransformedEnv, is_atari: bool) -
     if not (inputs := keys_named(env, network.inputs, "network.inputs")):
         raise UsageError("network.inputs must name at least one observation.")
     if settings.images is None:
-        grids = [
-            x for x in inputs if _is_grid(specs[x]) and key_name(x) not in (settings.grids or ())
-        ]
-        # Whoever crops or resizes has a picture in mind.
+        # Whoever crops or resizes has a picture in mind, however small.
         asked = any(settings.crop) or list(settings.image_size) != EnvConfig().image_size
+        grids = [
+            key
+            for key in inputs
+            if _is_grid(specs[key]) or (asked and specs[key].ndim == 3 and _spans(specs[key], 255))
+            if key_name(key) not in (settings.grids or ())
+        ]
         if is_atari:
             grids = [key for key in inputs if specs[key].ndim > 1]
         pictures = grids if is_atari or asked else _pictures(env, grids, config)

@@ -20,7 +20,8 @@ WRAPPER = "gymnasium.wrappers.RecordEpisodeStatistics"
     [
         ("Breakout", {"grayscale": True, "size": (84, 84)}),
         ("SpaceInvaders", {"actions": [1, 4, 5]}),
-        ("Pong", {"size": (60, 50), "max_num_frames_per_episode": 300}),
+        # FIRE and 75 whole steps. The vector emulator pools other frames in a step that is cut.
+        ("Pong", {"size": (60, 50), "max_num_frames_per_episode": 301}),
     ],
 )
 def test_the_single_game_gives_the_steps_of_the_vector_emulator(game, options):

@@ -136,8 +136,13 @@ def test_a_run_folder_of_format_1_opens_and_its_config_runs_again(rlkit):
     assert stored(run, "transforms")[count] == 2 * stored(old, "transforms")[count]
 
 
-def test_an_earlier_runs_single_thread_does_not_hold_back_a_later_run():
+@pytest.fixture
+def three_cores(monkeypatch):
+    monkeypatch.setattr("rlkit_plugins.training.process.usable_cores", lambda: 3)
     torch.set_num_threads(3)
+
+
+def test_an_earlier_runs_single_thread_does_not_hold_back_a_later_run(three_cores):
     for id, threads in [("CartPole-v1", 1), ("ALE/Pong-v5", 3)]:
         settings = PPOConfig(device="cpu")
         settings.env.id = id
@@ -145,8 +150,7 @@ def test_an_earlier_runs_single_thread_does_not_hold_back_a_later_run():
 
 
 @pytest.mark.parametrize(("envs", "expected"), [(8, 1), (64, 2), (256, 3)])
-def test_a_wide_network_acts_on_more_threads_only_for_many_envs(envs, expected):
-    torch.set_num_threads(3)
+def test_a_wide_network_acts_on_more_threads_only_for_many_envs(three_cores, envs, expected):
     settings = PPOConfig(device="cpu")
     settings.env.id, settings.env.num_envs = "CartPole-v1", envs
     settings.network.hidden = [512, 512]

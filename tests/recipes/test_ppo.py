@@ -13,7 +13,7 @@ from tests.recipes.folders import COUNTING, TINY, column, config, stored, summar
 def test_the_bare_command_solves_cartpole_and_fills_its_folder(rlkit):
     (run,) = rlkit(run_dir=None).iterdir()
     assert summary(run)["eval_return"] >= 475
-    assert (summary(run)["eval_episodes"], summary(run)["eval_actions"]) == (20, "greedy")
+    assert (summary(run)["eval_episodes"], summary(run)["eval_actions"]) == (20, "sampled")
     assert column(run, "step")[-1] == summary(run)["steps"]
     assert "auto" not in config(run).values()
     assert Image.open(run / "curves.png").size == (1000, 650)
@@ -31,22 +31,17 @@ def test_the_pong_preset_runs_on_the_emulator(rlkit):
 
 
 @pytest.mark.parametrize(
-    ("env", "normalized", "shared"),
+    ("env", "actions", "shared"),
     [
-        ("Pendulum-v1", True, False),
-        ("FrozenLake-v1", False, False),
-        ("Blackjack-v1", False, False),
-        ("tests.counting:CountingPixels-v0", True, True),
+        ("Pendulum-v1", "greedy", False),
+        ("FrozenLake-v1", "sampled", False),
+        ("Blackjack-v1", "sampled", False),
+        ("tests.users_code:Target-v0 env.options.observation=grey", "sampled", True),
     ],
 )
-def test_defaults_follow_the_envs_spaces_and_not_the_cartpole_preset(
-    rlkit, env, normalized, shared
-):
-    saved = config(rlkit(f"env.id={env}", *TINY))
-    assert (saved["env"]["normalize_observation"], saved["network"]["shared"]) == (
-        normalized,
-        shared,
-    )
+def test_defaults_follow_the_envs_spaces_and_not_the_cartpole_preset(rlkit, env, actions, shared):
+    saved = config(rlkit(*f"env.id={env}".split(), *TINY))
+    assert (saved["eval"]["actions"], saved["network"]["shared"]) == (actions, shared)
     assert saved["gamma"] == 0.99
 
 
@@ -184,7 +179,10 @@ def test_a_checkpoint_of_another_network_is_refused(rlkit):
 
 def test_a_game_on_the_single_emulator_is_still_clipped_and_played_with_sampled_actions(rlkit):
     run = rlkit("env.id=Pong-v4", *TINY, "env.options.max_episode_steps=1e1", "eval.every=0")
-    assert (config(run)["env"]["reward_clip"], summary(run)["eval_actions"]) == (1, "sampled")
+    assert (config(run)["env"]["reward_clip"], summary(run)["eval_actions"]) == (
+        1,
+        "sampled, with no-op starts",
+    )
 
 
 def test_channels_first_images_train(rlkit):

@@ -138,7 +138,7 @@ def test_everything_in_a_checkpoint_is_loaded_and_evaluates_as_before_the_save(
 
 
 def test_a_signal_does_not_wait_for_a_slow_batch(rlkit, monkeypatch, capsys):
-    step = Counting.step
+    step, handler = Counting.step, signal.getsignal(signal.SIGINT)
 
     def stall(self, action):
         if len(self.actions) == 70:
@@ -150,7 +150,7 @@ def test_a_signal_does_not_wait_for_a_slow_batch(rlkit, monkeypatch, capsys):
     with pytest.raises(SystemExit, match="130"):
         rlkit(COUNTING, *TINY, "eval.every=0")
     assert "continues from checkpoint-000000000128" in capsys.readouterr().err
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 def test_half_an_update_is_never_saved(small, monkeypatch):

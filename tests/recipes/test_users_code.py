@@ -54,10 +54,12 @@ def test_each_observation_space_trains(rlkit, observation, command):
 
 def test_a_checkpoint_from_before_env_images_keeps_its_network(rlkit):
     task = [TARGET, "env.options.observation=grey", *TINY, "network.hidden=[8]"]
-    first = rlkit(*task, "env.images=[]", run_dir="first")
+    first = rlkit(*task, "env.images=[]", "env.integers=bytes", run_dir="first")
     manifest = max(first.glob("checkpoints/*/manifest.json"))
     saved = json.loads(manifest.read_text())
-    del saved["metadata"]["config"]["env"]["images"]
+    old = saved["metadata"]["config"]
+    del old["env"]["images"], old["eval"]["actions"]
+    saved["metadata"]["format_version"] = 1
     manifest.write_text(json.dumps(saved))
     np.testing.assert_equal(
         stored(rlkit(*task, "init_from=first", "lr=0"), "model"), stored(first, "model")

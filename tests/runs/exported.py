@@ -18,7 +18,7 @@ def evaluate_exported(run, path):
     file = torch.export.load(path, extra_files=extra).module()
     about, episodes = json.loads(extra["rlkit.json"]), summary(run)["eval_episodes"]
     groups = list(about["env"]["options"].get("groups", ()))
-    count = episodes if groups else saved["eval"]["episodes"]
+    count = episodes if groups else min(episodes, saved["eval"]["episodes"])
     if "noop_max" in (options := about["env"]["options"]):
         options["noop_max"] = options["noop_max"] or 30  # Evaluation always has no-op starts.
     env = make_env(about["env"]["id"], count, **about["env"]["options"])

@@ -9,6 +9,7 @@ network:
   hidden: [32, 32]
 eval:
   every: 50_000
+  actions: greedy  # At this low rate, the sampled policy stays noisy long after the task is solved.
 total_batches: 1000
 total_steps: 10_000_000  # As many as those rounds can hold.
 milestones: [195]
