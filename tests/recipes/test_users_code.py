@@ -54,7 +54,9 @@ def test_each_observation_space_trains(rlkit, observation, command):
 
 def test_a_checkpoint_from_before_env_images_keeps_its_network(rlkit):
     task = [TARGET, "env.options.observation=grey", *TINY, "network.hidden=[8]"]
-    first = rlkit(*task, "env.images=[]", "env.integers=bytes", run_dir="first")
+    first = rlkit(
+        *task, "env.images=[]", "env.integers=bytes", "eval.final_episodes=20", run_dir="first"
+    )
     manifest = max(first.glob("checkpoints/*/manifest.json"))
     saved = json.loads(manifest.read_text())
     old = saved["metadata"]["config"]
