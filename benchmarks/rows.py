@@ -86,7 +86,7 @@ ROWS = {
     "dqn-tag": Row(
         TAG,
         [
-            Side("ours, compiled physics", "multi_agent.ours", [{"compile": True}]),
+            Side("ours, compiled", "multi_agent.ours", [{"compile": True}]),
             Side(
                 "stock TorchRL",
                 "multi_agent.stock",
@@ -136,9 +136,7 @@ def _wide(work: Workload) -> Row:
     if work.algorithm == "dqn":
         settings = [{"compile": False}, {"compile": True}]
         peer = Side("stock TorchRL", "multi_agent.stock", settings, is_peer=True)
-        return Row(
-            work, [Side("ours", "multi_agent.ours", [{"compile": False, "overlap": True}]), peer]
-        )
+        return Row(work, [Side("ours", "multi_agent.ours", [{"compile": False}]), peer])
     settings = [{"threads": 1}, {"threads": _CORES, "short_spin": True}]
     if work.env_id.endswith("-v5") and work.num_envs > 1:
         settings.append({"threads": 1 if work.width == 64 else _CORES, "processes": True})

@@ -1,6 +1,7 @@
 """Draws ``curves.png`` from ``metrics.csv``."""
 
 import re
+from array import array
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -34,11 +35,11 @@ _WINDOWS = 20  # The average of a short run lags by at most a twentieth of it.
 
 def moving_average(values: np.ndarray, weight: float) -> np.ndarray:
     """Return the exponential moving average that gives the newest value ``weight``."""
-    averages, total, norm = [], 0.0, 0.0
-    for value in values.tolist():
+    averages, total, norm = array("d"), 0.0, 0.0
+    for value in array("d", values.astype(float).tobytes()):
         total, norm = (1 - weight) * total + value, (1 - weight) * norm + 1
         averages.append(total / norm)
-    return np.array(averages)
+    return np.frombuffer(averages)
 
 
 def points(metrics: Columns, name: str, axis: str = "step") -> tuple[np.ndarray, np.ndarray]:

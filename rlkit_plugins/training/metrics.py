@@ -146,7 +146,10 @@ def read_metrics(path: Path, figures: Container[str], *, strict: bool = True) ->
         return {}
     order = np.argsort(steps, kind="stable")
     named = {"step": steps} | {name: x for name, (_, x) in zip(wanted, columns, strict=True)}
-    return {name: np.frombuffer(values)[order] for name, values in named.items()}
+    arrays = {name: np.frombuffer(values) for name, values in named.items()}
+    for values in arrays.values():
+        values[:] = values[order]  # In place, as a long run's columns are large.
+    return arrays
 
 
 class MetricsFile:
