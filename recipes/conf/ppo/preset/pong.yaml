@@ -18,13 +18,13 @@ network:
 eval:
   start: 270_000  # Before that, games are long and cannot reach the target.
   every: 30_000
-total_steps: 448_000
+total_steps: 560_000  # A seed that learns quickly stops at the target long before this.
 target_return: 19
 rollout_length: 64
 epochs: 3
 gamma: 0.985  # A shorter horizon learns to return the ball sooner, but often not to win a rally.
 lr: 1e-3
-lr_end: 0.25
+lr_end: 0.0625
 clip: 0.2
 entropy_coeff: 0.015
 value_coeff: 1.0
