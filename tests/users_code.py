@@ -12,6 +12,7 @@ OBSERVATIONS = {
     "discrete": spaces.Discrete(4, start=-1),
     "multi_discrete": spaces.MultiDiscrete([2, 5], start=[1, 0]),
     "multi_binary": spaces.MultiBinary([2, 2]),
+    "board": spaces.Box(-1, 1, (3, 3), np.int8),
     "two_cameras": spaces.Box(0, 255, (16, 16, 6), np.uint8),
     "odd_names": spaces.Dict(_x=spaces.Box(0, 1), is_init=spaces.Box(0, 1)),
     "grey": spaces.Box(0, 255, (40, 36), np.uint8),

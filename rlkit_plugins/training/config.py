@@ -64,6 +64,7 @@ class EnvConfig(SimulatorConfig):
     action_repeat: int = option(1, "simulator steps for each action", up_to(10_000))
     images: Open[list[str]] = option(None, "the pictures: cropped, resized, grey and convolved")
     grids: Open[list[str]] = option(None, "other observations to convolve, at their own size")
+    codes: Open[list[str]] = option(None, "small boards of integers, given a flag for each code")
     integers: Open[str] = option(
         None,
         "normalized, raw, or bytes, which is raw but for dividing uint8 by 255",

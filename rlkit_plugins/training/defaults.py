@@ -25,7 +25,7 @@ from rlkit_plugins.training.turns import taking_turns
 # What a network sees and does. A run takes them from the weights that it loads, unless told.
 _OF_THE_WEIGHTS = (
     *("env.images", "env.grids", "env.integers", "env.frames", "env.normalize_observation"),
-    *("env.observation_eps", "network.scale_actions", "network.convolutions"),
+    *("env.codes", "env.observation_eps", "network.scale_actions", "network.convolutions"),
 )
 _OF_THE_RUN = ("eval.actions", "eval.share", "eval.final_episodes", "eval.max_steps")
 _HOLD_ANY_OBJECT = (

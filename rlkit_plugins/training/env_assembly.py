@@ -16,7 +16,8 @@ from rlkit_plugins.keys import SUCCESS
 from rlkit_plugins.seeding import derive_seeds
 from rlkit_plugins.training import named
 from rlkit_plugins.training.config import EnvConfig, OnPolicyConfig
-from rlkit_plugins.training.inputs import SMALLEST_SIDE, input_transforms
+from rlkit_plugins.training.input_kinds import SMALLEST_SIDE
+from rlkit_plugins.training.inputs import input_transforms
 from rlkit_plugins.training.turns import taking_turns
 from rlkit_plugins.transforms import (
     NormalizeReward,

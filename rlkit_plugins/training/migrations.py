@@ -34,7 +34,7 @@ def upgrade_config(saved: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         return config
     if "images" not in env:
         env["images"] = None if _has_convolutions(folder) else []
-    env |= {"grids": [], "integers": "bytes", "observation_eps": 1e-8}
+    env |= {"grids": [], "codes": [], "integers": "bytes", "observation_eps": 1e-8}
     if env["images"] == []:
         env["frames"] = 1  # It applied to images alone.
     config.setdefault("network", {})["scale_actions"] = False

@@ -1,4 +1,4 @@
-"""Any observation as a flat vector, so that it can be stacked."""
+"""Any observation as a flat vector, so that it can be stacked or given flags."""
 
 import torch
 from torch import Tensor
@@ -24,3 +24,19 @@ class ToVector(KeyedTransform):
 
     def _map_spec(self, index: int, spec: TensorSpec, batch_dims: int) -> TensorSpec:
         return spec_like(spec, shape=(*spec.shape[:batch_dims], self._width), dtype=torch.float32)
+
+
+class WithFlags(ToVector):
+    """Flattens integers, and adds a flag for each of ``codes`` in each cell.
+
+    From a number alone, a network is slow to tell a code from its two neighbours. The number stays,
+    so a value that has no flag is not lost.
+    """
+
+    def __init__(self, key: Key, spec: TensorSpec, codes: range) -> None:
+        super().__init__(key, spec)
+        self._codes, self._width = codes, self._width * (1 + len(codes))
+
+    def _map(self, index: int, value: Tensor) -> Tensor:
+        numbers = super()._map(index, value)
+        return torch.cat([numbers, as_vector(numbers - self._codes[0], 1, len(self._codes))], -1)

@@ -14,7 +14,7 @@ from rlkit_plugins import runs
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.seeding import derive_seeds
 from rlkit_plugins.training.judging import Judge
-from tests.recipes.folders import COUNTING, SMALL_RUNS, TINY, column, summary
+from tests.recipes.folders import COUNTING, SMALL_RUNS, TINY, column, config, summary
 from tests.runs.exported import evaluate_exported
 
 HOPPER = ["preset=mujoco", "env.id=Hopper-v5", *TINY]
@@ -53,6 +53,16 @@ def test_eval_and_the_exported_file_repeat_the_runs_own_evaluation(rlkit, recipe
     assert runs.evaluate(run, gif=False).eval_return == expected
     assert torch.get_rng_state().equal(generator)
     assert evaluate_exported(run, runs.export(run)) == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("frames", [1, 2])
+def test_a_board_with_flags_is_exported(rlkit, frames):
+    board = ["env.id=tests.users_code:Target-v0", "env.options.observation=board"]
+    run = rlkit(*board, *TINY, f"env.frames={frames}")
+    assert config(run)["env"]["codes"] == ["observation"]
+    policy = torch.export.load(runs.export(run, trust_code=True)).module()  # It checks itself.
+    boards = torch.zeros(5, frames, 3, 3, dtype=torch.int64).squeeze(1)
+    assert policy(boards)["action"].shape == (5,)
 
 
 def test_the_exported_file_plays_in_a_fresh_process_with_only_torch(rlkit, command):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from tensordict import TensorDict
 
 from rlkit_plugins.collectors import RolloutCollector
 from rlkit_plugins.space_features import text_features
@@ -23,7 +24,8 @@ def box(high, shape, dtype=np.float32, low=0):
         (box(255, (3, 64, 48), np.uint8), GREY),
         (box(255, (64, 64), np.uint8), GREY),
         (box(255, (7, 7, 3), np.uint8), "a vector, centred and scaled"),
-        (box(2, (5, 5), np.uint8), "a vector, centred and scaled"),
+        (box(2, (5, 5), np.uint8), "a vector with a flag for each code, centred and scaled"),
+        (box(255, (5, 5), np.uint8), "a vector, centred and scaled"),
         (box(10_000, (1,), np.int32), "a vector, centred and scaled"),
         (box(1, (32, 32, 1), np.uint8), GRID.format("centred and scaled")),
         (box(255, (40, 40, 12), np.uint8), GRID.format("centred and scaled")),
@@ -60,6 +62,20 @@ def test_every_cell_of_a_grid_reaches_the_features(tmp_path, shape):
     grids = torch.randn(8, *env.observation_spec_unbatched["observation"].shape, requires_grad=True)
     model.trunk(grids).sum().backward()
     assert grids.grad.abs().sum((0, 1)).all()
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "later", "places"), [(-1, 1, -1, [2, 7]), (0, 255, 200, [19])]
+)
+def test_a_board_has_its_numbers_and_a_flag_for_each_code(tmp_path, low, high, later, places):
+    shown = [np.array([[x, 1]]) for x in (0, later)]
+    _, env, _ = assembled(tmp_path, space=box(high, (1, 2), np.int64, low), shown=shown)
+    flagged = env.transform[0](TensorDict(observation=torch.tensor(shown[1])))["observation"]
+    # The two numbers, and then each cell's flags. 200 has none.
+    expected = torch.zeros(2 + 2 * min(16, high - low + 1))
+    expected[0], expected[1] = later, 1
+    expected[places] = 1
+    assert flagged.equal(expected)
 
 
 def test_large_integers_are_centred_and_scaled(tmp_path):
