@@ -86,7 +86,11 @@ ROWS = {
     "dqn-tag": Row(
         TAG,
         [
-            Side("ours, compiled", "multi_agent.ours", [{"compile": True}]),
+            Side(
+                "ours, compiled physics, overlap",
+                "multi_agent.ours",
+                [{"compile": True, "overlap": True}],
+            ),
             Side(
                 "stock TorchRL",
                 "multi_agent.stock",

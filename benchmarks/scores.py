@@ -28,8 +28,8 @@ class Task:
 
 _THREE = (0, 1, 2)
 _OWN_ENVS = {
-    **dict.fromkeys(("Codes", "Counts", "Table", "Words"), "3e4"),
-    **dict.fromkeys(("Flags", "Depths"), "1e4"),
+    **dict.fromkeys(("Codes", "Counts", "Table", "Words", "Depths"), "3e4"),
+    "Flags": "1e4",
     "Thermostat": "2e5",
 }
 TASKS = {

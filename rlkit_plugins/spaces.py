@@ -228,4 +228,9 @@ def check_action(action: np.ndarray, shape: tuple[int, ...], discrete: bool) -> 
 
 def reported(info: dict[str, Any], key: str) -> Any:
     """Return the least number under ``key`` in one env's info, or NaN."""
-    return np.min(info[key]) if key in info else np.nan
+    if key not in info:
+        return np.nan
+    try:
+        return np.asarray(info[key], float).min()
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"The env's info[{key!r}] is {info[key]!r}, not a number.") from error

@@ -14,6 +14,7 @@ from rlkit_plugins.envs import make_env
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.keys import NOT_FOR_SPECS
 from rlkit_plugins.modules import MLP, ConvTrunk
+from rlkit_plugins.spaces import reported
 from rlkit_plugins.training import PPOConfig, build_env, build_model, prepare
 from rlkit_plugins.training.inputs import keys_named
 from rlkit_plugins.training.playing import freeze_normalizers
@@ -177,6 +178,11 @@ def test_every_action_lies_in_its_space(tmp_path, seed):
 def test_a_value_that_would_be_misread_is_an_error_that_names_it(space, value, named):
     with pytest.raises(UsageError, match=named):
         make_env("Showing-v0", 2, space=space, shown=[value]).reset()
+
+
+def test_a_success_that_is_not_a_number_is_named():
+    with pytest.raises(UsageError, match="is 'yes', not a number"):
+        reported({"is_success": "yes"}, "is_success")
 
 
 @pytest.mark.parametrize("value", [0.5, [0.5], np.full((1, 1), 0.5), torch.tensor([0.5])])
