@@ -27,6 +27,12 @@ def assert_replays_as_eager(function, draw):
     assert trace.is_ready
 
 
+@pytest.mark.parametrize("rows", [768, 1000, 4096])
+def test_a_tall_narrow_layer_replays_as_eager(rows):
+    layer = torch.nn.Linear(64, 9).requires_grad_(False)
+    assert_replays_as_eager(lambda x: {"y": layer(x["x"])}, lambda: {"x": torch.randn(rows, 64)})
+
+
 def test_tanh_is_within_rounding():
     trace, x = Trace(lambda data: {"y": data["x"].tanh()}), torch.linspace(-100, 100, 200_001)
     for _ in range(4):
@@ -53,10 +59,17 @@ STEPS = [
     lambda a, b: a.gather(1, torch.arange(len(a)).flip(0).expand_as(b)),
     lambda a, b: (a.double() * b).to(a.dtype) + torch.ones_like(b),
     lambda a, b: a.T.detach(),
+    lambda a, b: a.tanh() ** 2 + b**1 + a.tanh() ** 3,
+    lambda a, b: sum(torch.std_mean(a, (0, 1), keepdim=True)) * b.tanh(),
+    lambda a, b: torch.std_mean(a.T, correction=0)[0] + torch.linalg.vector_norm(b[:, 0]) + a,
+    lambda a, b: torch.nn.functional.mse_loss(a.tanh(), b.T.tanh(), reduction="none"),
+    lambda a, b: a.clamp(b.min(), b.mean()) + (a < b).to(a.dtype),
+    lambda a, b: torch.stack([a, b.T], -1).sum(-1) + torch.stack([a[0, 0], b[0, 0]]).sum(0),
+    lambda a, b: a.clone().copy_(b[0]).add_(2) + (a.detach().round().argmax(-1) > 0),
 ]
 
 
-@settings(max_examples=60)
+@settings(max_examples=100)
 @given(
     st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0), st.integers(0)), max_size=10),
     st.sampled_from([(3, torch.float32), (3, torch.float64), (200, torch.float64)]),
