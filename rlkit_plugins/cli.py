@@ -45,6 +45,7 @@ _COMMANDS = {
             "episodes": "how many; as in the run's final evaluation by default",
             "seed": "for other episodes than those",
             "eval.actions": "greedy or sampled; as in the run by default",
+            "eval.max_steps": "where to cut an episode that has no time limit",
             "gif": "a file, or false; under RUN/evaluations by default",
             "device": "auto, cpu, cuda or cuda:N",
             **_TRUST,
@@ -96,15 +97,17 @@ def _use_runs(name: str, arguments: list[str]) -> None:
     folders, options = parse_arguments(arguments)
     if not folders or (len(folders) > 1 and name != "plot"):
         raise UsageError(f"Name {'a' if name == 'plot' else 'one'} run folder.\n\n{_help(name)}")
-    if name == "eval" and "actions" in options:
-        options["eval.actions"] = options.pop("actions")
+    if name == "eval":
+        options = {
+            f"eval.{k}" if k in ("actions", "max_steps") else k: x for k, x in options.items()
+        }
     if name != "resume" and (unknown := options.keys() - _COMMANDS[name].options.keys()):
         raise UsageError(f"There is no option {unknown.pop()!r}.\n\n{_help(name)}")
     runs = _load("runs")
     if name == "resume":
         runs.resume(*folders, **options)
     elif name == "eval":
-        print(runs.evaluate(*folders, actions=options.pop("eval.actions", "auto"), **options))
+        print(runs.evaluate(*folders, **{k.removeprefix("eval."): x for k, x in options.items()}))
     elif name == "plot":
         print(runs.plot(*folders, **{"out": "comparison.png", **options}))
     else:

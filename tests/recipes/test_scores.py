@@ -43,13 +43,14 @@ def test_an_episode_as_long_as_those_of_training_is_played_whole(rlkit):
 
 
 @pytest.mark.parametrize("time_limit", [[], ["env.options.max_episode_steps=1e9"]])
-def test_a_cut_episode_is_called_one(rlkit, capsys, time_limit):
+def test_a_cut_episode_is_called_one(rlkit, command, capsys, time_limit):
     endless = ["env.options.length=99999", *time_limit]
     run = rlkit(*ONE_ENV, *endless, "total_steps=4096", "eval.max_steps=1500")
     assert summary(run)["eval_return"] == 1500
     assert summary(run)["eval_return_is"] == "the return of the first 1,500 steps"
     assert "the return of the first 1,500 steps" in capsys.readouterr().out
-    assert runs.evaluate(run, max_steps=1600, gif=False, trust_code=True).eval_return == 1600
+    for option in ("max_steps=1600", "eval.max_steps=1600"):
+        assert "first 1,600 steps" in command("eval", run, option, "gif=false", "trust_code=true")
 
 
 def test_evaluations_take_a_fifth_of_the_steps_unless_they_are_asked_for(rlkit):
