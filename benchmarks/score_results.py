@@ -47,9 +47,14 @@ def write(folder: Path, machine: str, name: str, runs: list[Outcome]) -> None:
         for title, tasks in saved.items()
     }
     _PAGE.write(folder, saved, {k: map(table_line, x, x.values()) for k, x in tables.items()})
-    with _PAGE.panels(folder, dict.fromkeys(tables, 3.5)) as panels:
+    # One chart for each machine, whichever torch made a curve.
+    machines: dict[str, dict[str, list[Outcome]]] = {}
+    for title, tasks in tables.items():
+        name = title.partition(";")[0]
+        machines[name] = tasks | machines.get(name, {})
+    with _PAGE.panels(folder, dict.fromkeys(machines, 3.5)) as panels:
         for title, axes in panels.items():
-            _draw(axes, tables[title])
+            _draw(axes, machines[title])
 
 
 def _draw(axes: Any, tasks: dict[str, list[Outcome]]) -> None:
