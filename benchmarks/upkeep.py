@@ -49,7 +49,7 @@ def main() -> None:
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(Run, "record", record),
         mock.patch.object(FiniteCheck, "__call__", timed(FiniteCheck.__call__)),
-        mock.patch.object(Judge, "evaluate", timed(Judge.evaluate, sign=-1)),
+        mock.patch.object(Judge, "periodic", timed(Judge.periodic, sign=-1)),
         contextlib.suppress(SystemExit),
     ):
         endless = ["total_steps=1e10", "target_return=null", f"run_dir={folder}"]

@@ -1,10 +1,21 @@
 """The benchmarks run, and batches keep to their memory budget. Nothing here is timed."""
 
 import dataclasses
+import sys
 
 import pytest
 
-from benchmarks import commands, multi_agent, ours, sb3, score_results, scores, stock, workers
+from benchmarks import (
+    commands,
+    multi_agent,
+    ours,
+    sb3,
+    score_results,
+    scores,
+    stock,
+    upkeep,
+    workers,
+)
 from benchmarks.__main__ import part_lines, table_lines
 from benchmarks.measure import Contender, Measurement
 from benchmarks.results import Line, write
@@ -102,3 +113,11 @@ def test_the_short_commands_run_on_both_sides():
         for side, call in contest.calls.items()
     ]
     assert [side for side, _ in sides] == ["ours", "SB3"] * 3
+
+
+def test_upkeep_reports_its_share_and_the_memory(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "argv", ["upkeep", "--seconds", "0", "a2c", "device=cpu"])
+    upkeep.main()
+    *_, share, memory = capsys.readouterr().out.splitlines()
+    assert "logging and checkpoints took" in share and len(memory.split(",")) == 10

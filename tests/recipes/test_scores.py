@@ -49,6 +49,7 @@ def test_a_cut_episode_is_called_one(rlkit, command, capsys, time_limit):
     assert summary(run)["eval_return"] == 1500
     assert summary(run)["eval_return_is"] == "the return of the first 1,500 steps"
     assert "the return of the first 1,500 steps" in capsys.readouterr().out
+    assert runs.evaluate(run, max_steps=1600, gif=False, trust_code=True).eval_return == 1600
     for option in ("max_steps=1600", "eval.max_steps=1600"):
         assert "first 1,600 steps" in command("eval", run, option, "gif=false", "trust_code=true")
 
