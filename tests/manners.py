@@ -39,6 +39,16 @@ class Wandering(Counting):
         return super().step(action)
 
 
+class Dealing(gym.Env):
+    """All of its copies deal from one pile, whose second card is outside the space."""
+
+    observation_space = action_space = spaces.Discrete(2)
+    pile = []
+
+    def reset(self, *, seed=None, options=None):
+        return self.pile.pop(0), {}
+
+
 class Meddling(Counting):
     def __init__(self, doubles=False):
         super().__init__()
@@ -108,5 +118,15 @@ class InPlace(gym.Env):
         return self.count, 0.0, self.count[0] == 3, False, {}
 
 
-for kind in (Licensed, Wandering, Meddling, Differentiating, Untidy, Unseeded, Priced, Dark):
+for kind in (
+    Licensed,
+    Wandering,
+    Dealing,
+    Meddling,
+    Differentiating,
+    Untidy,
+    Unseeded,
+    Priced,
+    Dark,
+):
     gym.register(f"{kind.__name__}-v0", kind, disable_env_checker=True)

@@ -156,6 +156,8 @@ def trial_error(config: OnPolicyConfig) -> str | None:
     try:
         with contextlib.closing(build_users_env(config.env, 1)) as env:
             env.base_env.reset()
+    except UsageError:
+        raise  # It names its own cause, which is not the number of simulators.
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return None

@@ -13,7 +13,7 @@ from rlkit_plugins.envs import GymVectorEnv
 from rlkit_plugins.errors import UsageError
 from rlkit_plugins.recipes import ppo
 from rlkit_plugins.training import PPOConfig
-from tests.manners import InPlace, Licensed
+from tests.manners import Dealing, InPlace, Licensed
 from tests.recipes.folders import SMALL_RUNS, TINY, column, rows, summary
 
 RUN = Path("run")
@@ -47,6 +47,12 @@ def test_one_that_cannot_start_again_is_refused(train, monkeypatch):
     monkeypatch.setattr(Licensed, "holders", set())
     with pytest.raises(SystemExit, match="even after the first is closed"):
         train("Licensed", "env.num_envs=1", "env.options.for_good=true")
+
+
+def test_a_bad_value_from_the_second_copy_is_not_blamed_on_there_being_two(train, monkeypatch):
+    monkeypatch.setattr(Dealing, "pile", [0, 7, 0])
+    with pytest.raises(SystemExit, match=r"^error: The env gave 'observation' the value 7"):
+        train("Dealing")
 
 
 def test_an_env_that_moves_elsewhere_does_not_split_the_run(train, tmp_path):
